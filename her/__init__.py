@@ -1,0 +1,32 @@
+"""Goal-conditioned robot learning. The names in `__all__` are the whole Python interface."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from her.errors import HerError, InputError, Interrupted
+
+if TYPE_CHECKING:
+    from her.envs.lookup import make_env
+    from her.nets.policy import load_policy
+    from her.run.config import Config
+    from her.run.evaluation import evaluate
+    from her.run.training import train
+
+__all__ = ["Config", "HerError", "InputError", "Interrupted", "evaluate", "load_policy", "make_env", "train"]
+
+# Imported on first use, so that loading a policy needs no MuJoCo, MPI or torch.
+_HOMES = {
+    "Config": "her.run.config",
+    "evaluate": "her.run.evaluation",
+    "load_policy": "her.nets.policy",
+    "make_env": "her.envs.lookup",
+    "train": "her.run.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("her")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'her' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

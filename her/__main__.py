@@ -1,0 +1,5 @@
+import sys
+
+from her.cli import main
+
+sys.exit(main())

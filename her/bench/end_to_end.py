@@ -1,0 +1,103 @@
+"""Training steps a second on Push with the `paper` preset, without start-up or evaluation.
+
+Each contestant is a job of its own, which sleeps until it is told to run one cycle.
+"""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import torch
+
+from her.algos import ddpg_her
+from her.bench import rival
+from her.bench.timing import Contestant, median_rates
+from her.engine.comm import world
+from her.engine.context import Context
+from her.engine.device import thread_limit
+from her.envs.task import Task
+from her.errors import HerError
+from her.run.config import resolve
+
+
+def measure(rounds: int) -> dict[str, float]:
+    launcher = shutil.which("mpirun", path=Path(sys.executable).parent) or shutil.which("mpirun")
+    worker = [sys.executable, "-m", __name__]
+    commands = {"one_rank": [*worker, "her"]}
+    if launcher:
+        commands["two_ranks"] = [launcher, "-n", "2", *worker, "her"]
+    if rival.installed():
+        commands["sb3"] = [*worker, "sb3"]
+    with contextlib.ExitStack() as stack:
+        return median_rates({name: stack.enter_context(_job(c)) for name, c in commands.items()}, rounds)
+
+
+@contextlib.contextmanager
+def _job(command: list[str]) -> Iterator[Contestant]:
+    with tempfile.TemporaryDirectory() as folder:
+        # Every rank but the first reads a pipe too: a rank waiting in MPI would take time from its rivals.
+        pipe = Path(folder, "turns")
+        job = subprocess.Popen([*command, str(pipe)], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+        def one_cycle() -> tuple[float, float]:
+            assert job.stdin and job.stdout
+            print(file=job.stdin, flush=True)
+            answer = job.stdout.readline().split()
+            if len(answer) != 2:
+                raise HerError(f"`{' '.join(command)}` failed. `her doctor` checks the installation.")
+            return float(answer[0]), float(answer[1])
+
+        with job:
+            yield one_cycle
+
+
+def _serve(contestant: str, pipe: Path) -> None:
+    ranks = world()
+    if ranks.size > 1:
+        if ranks.rank == 0:
+            os.mkfifo(pipe)
+        ranks.allgather(None)
+    with contextlib.ExitStack() as stack:
+        turns = stack.enter_context(pipe.open("r" if ranks.rank else "w")) if ranks.size > 1 else None
+        stack.enter_context(thread_limit(2 if contestant == "sb3" else 1))
+        cycle = _sb3_cycle() if contestant == "sb3" else _her_cycle()
+        for _ in turns if turns and ranks.rank else sys.stdin:
+            if turns and ranks.rank == 0:
+                print(file=turns, flush=True)
+            start = time.perf_counter()
+            steps = cycle()
+            if ranks.rank == 0:
+                print(steps, time.perf_counter() - start, flush=True)
+
+
+def _her_cycle() -> Callable[[], int]:
+    task, ranks = Task("FetchPush-v4"), world()
+    settings = resolve({"preset": "paper"}, task.name)[1].for_task(task)
+    agent = ddpg_her.build(settings, task, Context(ranks, ranks.size, torch.device("cpu"), seed=0))
+
+    def cycle() -> int:
+        agent.cycle()
+        return agent.last_cycle_steps
+
+    return cycle
+
+
+def _sb3_cycle() -> Callable[[], int]:
+    agent = rival.model(ranks=2)
+
+    def cycle() -> int:
+        before = agent.num_timesteps
+        agent.learn(2 * rival.CYCLE_STEPS, reset_num_timesteps=False)
+        return agent.num_timesteps - before
+
+    return cycle
+
+
+if __name__ == "__main__":
+    _serve(sys.argv[1], Path(sys.argv[2]))

@@ -1,0 +1,76 @@
+"""Runs every measurement and lays the results out."""
+
+import contextlib
+import importlib.metadata
+import platform
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from her import storage
+from her.bench import end_to_end, rival, sampling, simulator, update
+from her.bench.timing import timed
+from her.engine.device import thread_limit, usable_cores
+
+
+def machine() -> dict[str, Any]:
+    processor = platform.processor() or platform.machine()
+    with contextlib.suppress(OSError, IndexError):
+        processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    versions = storage.package_versions() | {"python": platform.python_version()}
+    if rival.installed():
+        versions["stable-baselines3"] = importlib.metadata.version("stable-baselines3")
+    return {"processor": processor, "cores": len(usable_cores()), "versions": versions}
+
+
+def run(rounds: int, note: Callable[[str], None]) -> dict[str, Any]:
+    result = machine() | {"rounds": rounds}
+    with thread_limit(1):
+        note("Timing the simulator")
+        result["simulator"] = {env_id: simulator.measure(env_id, rounds) for env_id in simulator.TASKS}
+        note("Timing the update and sampling")
+        rivals = {}
+        if rival.installed():
+            agent = rival.model(ranks=1)
+            rivals["sb3"] = timed(lambda: agent.train(8, 256), 1, 8)
+        result["update"] = update.measure(rounds, rivals)
+        result["sampling"] = sampling.measure(rounds)
+    note("Timing whole cycles")
+    whole = end_to_end.measure(rounds)
+    cycle = rival.CYCLE_STEPS / result["simulator"]["FetchPush-v4"]["bound"]
+    cycle += rival.CYCLE_UPDATES / result["update"]["bound"]
+    result["end_to_end"] = whole | {"bound": 2 * rival.CYCLE_STEPS / cycle}
+    if "sb3" in whole:
+        result["sb3_seconds_for_10k_steps"] = 10_000 / whole["sb3"]
+    return result
+
+
+def table(result: dict[str, Any]) -> str:
+    """Markdown, so that it pastes into a page."""
+    lines = ["| Measure, per second | her | Bound | Share of bound | Compared with | Its rate | Ratio |"]
+    lines.append("|---|--:|--:|--:|---|--:|--:|")
+
+    def row(measure: str, own: float | None, bound: float | None, other: str, theirs: float | None) -> None:
+        if own:
+            against_bound = f"{bound:,.1f} | {own / bound:.0%}" if bound else " | "
+            against_other = f"{theirs:,.1f} | {own / theirs:.2f}x" if theirs else "not installed | "
+            lines.append(f"| {measure} | {own:,.1f} | {against_bound} | {other} | {against_other} |")
+
+    for env_id, rates in result["simulator"].items():
+        row(f"{env_id} steps", rates["batched"], rates["bound"], "stock `env.step`", rates["stock"])
+    updates, whole, samples = result["update"], result["end_to_end"], result["sampling"]
+    row("Updates, one core", updates["tuned"], updates["bound"], "Stable-Baselines3", updates.get("sb3"))
+    row("Updates, one core", updates["tuned"], None, "autograd", updates["autograd"])
+    two = whole.get("two_ranks")
+    row(
+        "Training steps, one rank",
+        whole["one_rank"],
+        whole["bound"] / 2,
+        "half of two ranks",
+        two and two / 2,
+    )
+    row("Training steps, two ranks", two, whole["bound"], "Stable-Baselines3, two threads", whole.get("sb3"))
+    row("Training steps, two ranks", two, None, "one rank", whole["one_rank"])
+    row("Samples, replay 1% full", samples["one_percent"], None, "full replay", samples["full"])
+    return "\n".join(lines)

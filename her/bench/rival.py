@@ -1,0 +1,37 @@
+"""Stable-Baselines3's DDPG+HER, set up to do the `paper` preset's work."""
+
+import importlib.util
+from typing import Any
+
+from her.envs.lookup import make_env
+
+CYCLE_STEPS, CYCLE_UPDATES = 100, 40  # for each rank that it stands for
+
+
+def installed() -> bool:
+    return importlib.util.find_spec("stable_baselines3") is not None
+
+
+def model(ranks: int) -> Any:
+    """One process that collects and samples as much as `ranks` ranks, past its first cycle."""
+    import numpy as np
+    from stable_baselines3 import DDPG, HerReplayBuffer
+    from stable_baselines3.common.noise import NormalActionNoise
+
+    agent = DDPG(
+        "MultiInputPolicy",
+        make_env("FetchPush-v4"),
+        replay_buffer_class=HerReplayBuffer,
+        replay_buffer_kwargs={"n_sampled_goal": 4, "goal_selection_strategy": "future"},
+        policy_kwargs={"net_arch": [256, 256, 256]},
+        action_noise=NormalActionNoise(np.zeros(4), np.full(4, 0.2)),
+        batch_size=256 * ranks,
+        train_freq=CYCLE_STEPS * ranks,
+        gradient_steps=CYCLE_UPDATES,
+        learning_starts=0,
+        gamma=0.98,
+        tau=0.05,
+        seed=0,
+        device="cpu",
+    )
+    return agent.learn(CYCLE_STEPS * ranks)

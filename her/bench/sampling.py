@@ -1,0 +1,28 @@
+"""Samples a second from a full replay and from a nearly empty one."""
+
+import functools
+
+import numpy as np
+import torch
+
+from her.bench.timing import median_rates, timed
+from her.envs.task import Task
+from her.offpolicy.batches import Batches, Shapes
+from her.replay.robot_judge import RobotJudge
+from her.replay.store import EpisodeStore, Packed
+from her.run.config import resolve
+
+
+def measure(rounds: int) -> dict[str, float]:
+    task, rng = Task("FetchPush-v4"), np.random.default_rng(0)
+    settings = resolve({"preset": "paper"}, task.name)[1].for_task(task)
+    shapes, contestants = Shapes(task, settings), {}
+    for name, share in (("full", 1.0), ("one_percent", 0.01)):
+        store = EpisodeStore(shapes.columns, settings.replay_size, task.horizon, torch.device("cpu"))
+        while store.steps < share * settings.replay_size:
+            rows = rng.random((100, task.horizon + 1, shapes.columns.width), np.float32)
+            store.add([Packed(episode, []) for episode in rows])
+        batches = Batches(settings, shapes, RobotJudge(task.env.unwrapped), store)
+        sample = functools.partial(batches.sample, settings.updates_per_cycle, rng)
+        contestants[name] = timed(sample, 5, settings.updates_per_cycle * settings.batch_size)
+    return median_rates(contestants, rounds)

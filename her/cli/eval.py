@@ -1,0 +1,32 @@
+import argparse
+import contextlib
+import json
+import sys
+
+from her.cli.options import add_policy_options
+from her.engine.comm import world
+from her.run.evaluation import evaluate
+
+
+def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+    add_policy_options(parser, episodes=100)
+    parser.add_argument("--json", action="store_true", help="print one JSON object, with every episode")
+    options = parser.parse_args(arguments)
+    with contextlib.redirect_stdout(sys.stderr):  # a task that prints must not spoil the result
+        result = evaluate(
+            options.policy,
+            options.env,
+            episodes=options.episodes,
+            seed=options.seed,
+            env_kwargs=options.env_kwargs,
+        )
+    if world().rank > 0:
+        return
+    if options.json:
+        print(json.dumps(result))
+        return
+    summary = f"mean return {result['mean_return']:.4g} over {result['episodes']} episodes"
+    if result["success_rate"] is not None:
+        low, high = result["interval"]
+        summary = f"success rate {result['success_rate']:.3f} (95% interval {low:.3f} to {high:.3f}), {summary}"
+    print(f"{result['env']}: {summary}")

@@ -1,0 +1,38 @@
+"""Flags that several commands share."""
+
+import argparse
+import ast
+import json
+from typing import Any
+
+
+class KeywordArguments(argparse.Action):
+    """Collects KEY=VALUE words into a dict. A value is a literal if it reads as one, else text."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, words: Any, option: Any = None) -> None:
+        values = dict(getattr(namespace, self.dest, None) or {})
+        for word in words:
+            key, equals, text = word.partition("=")
+            if not equals or not key.isidentifier():
+                parser.error(f"{option} takes KEY=VALUE words, not {word!r}")
+            values[key] = _literal(text)
+        setattr(namespace, self.dest, values)
+
+
+def _literal(text: str) -> Any:
+    for read in (json.loads, ast.literal_eval):
+        try:
+            return read(text)
+        except (ValueError, SyntaxError):
+            continue
+    return text
+
+
+def add_policy_options(parser: argparse.ArgumentParser, episodes: int) -> None:
+    parser.add_argument("policy", help="a run folder (its best policy), its checkpoint folder, or a policy file")
+    parser.add_argument("--env", metavar="ID", help="the task (default: the one it was trained on)")
+    parser.add_argument(
+        "--env-kwargs", nargs="+", action=KeywordArguments, metavar="KEY=VALUE", help="arguments for the task"
+    )
+    parser.add_argument("--episodes", default=episodes, metavar="N", help=f"default: {episodes}")
+    parser.add_argument("--seed", default=0, metavar="S", help="chooses the episodes (default: 0)")

@@ -1,0 +1,1 @@
+"""Communication, devices, flat parameters and graph capture."""

@@ -1,0 +1,37 @@
+"""Where an algorithm runs."""
+
+from dataclasses import dataclass
+
+import torch
+
+from her.engine.comm import Communicator
+
+
+@dataclass(frozen=True)
+class Context:
+    world: Communicator
+    learners: int  # the first ranks; if fewer than all, the others only roll out
+    device: torch.device
+    seed: int
+    cuda_graphs: bool = False
+
+    @property
+    def learns(self) -> bool:
+        return self.world.rank < self.learners
+
+    @property
+    def split(self) -> bool:
+        return self.learners < self.world.size
+
+    @property
+    def collects(self) -> bool:
+        return not (self.split and self.learns)
+
+    @property
+    def collectors(self) -> int:
+        return self.world.size - self.learners if self.split else self.world.size
+
+    @property
+    def group(self) -> Communicator:
+        """The ranks that average gradients. Every rank must ask for it once before a learner uses it."""
+        return self.world.first(self.learners)

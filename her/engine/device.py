@@ -1,0 +1,67 @@
+"""Chooses the learner's device and bounds what it may use of the machine."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+import threadpoolctl
+import torch
+
+from her.errors import InputError
+
+
+def choose_device(wanted: str, local_rank: int) -> tuple[torch.device, str]:
+    """The device for the rank at this place on its host, and a phrase that describes it."""
+    if wanted == "cpu":
+        return torch.device("cpu"), "cpu"
+    if not torch.cuda.is_available():
+        reason = "no GPU is visible" if torch.version.cuda else f"torch {torch.__version__} has no CUDA support"
+        if wanted == "cuda":
+            raise InputError(
+                f"Cannot use device cuda: {reason}. Use --device cpu, or install a CUDA build of torch "
+                "on a machine with a GPU (`her doctor` checks both)."
+            )
+        return torch.device("cpu"), f"cpu (auto: {reason})"
+    device = torch.device("cuda", local_rank % torch.cuda.device_count())
+    torch.cuda.set_device(device)
+    return device, f"{device} ({'auto: ' if wanted == 'auto' else ''}{torch.cuda.get_device_name(device)})"
+
+
+@contextlib.contextmanager
+def thread_limit(threads: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    with threadpoolctl.threadpool_limits(1, user_api="blas"):
+        torch.set_num_threads(threads)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
+
+
+@contextlib.contextmanager
+def denormals_flushed() -> Iterator[None]:
+    """Adam's moments for dead units decay into denormals, which are slow. Physics stays outside this."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
+def usable_cores() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+def memory_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    limits = [psutil.virtual_memory().total]
+    with contextlib.suppress(OSError):  # a container or a Slurm job may be allowed less
+        group = Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip()
+        folder = Path("/sys/fs/cgroup", group)
+        files = [parent / "memory.max" for parent in (folder, *folder.parents)]
+        texts = [file.read_text().strip() for file in files if file.is_file()]
+        limits += [int(text) for text in texts if text.isdecimal()]
+    return min(limits)

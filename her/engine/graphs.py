@@ -1,0 +1,46 @@
+"""Replays a function's GPU kernels as one CUDA graph."""
+
+from collections.abc import Callable
+
+import torch
+
+_WARM_UP_CALLS = 3
+
+
+class Captured:
+    """Calls `function`, which must read and write only tensors that stay in place.
+
+    The first calls run eagerly on a side stream, as capture requires. They are real calls, so no
+    state needs undoing. If capture fails, the function stays eager.
+    """
+
+    def __init__(self, function: Callable[[], None], note: Callable[[str], None]) -> None:
+        self._function = function
+        self._note = note
+        self._calls = 0
+        self._stream = torch.cuda.Stream()
+        self._run: Callable[[], None] = self._warm_up
+        self.captured = False
+
+    def __call__(self) -> None:
+        self._run()
+
+    def _warm_up(self) -> None:
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            self._function()
+        torch.cuda.current_stream().wait_stream(self._stream)
+        self._calls += 1
+        if self._calls == _WARM_UP_CALLS:
+            self._capture()
+
+    def _capture(self) -> None:
+        graph = torch.cuda.CUDAGraph()
+        try:
+            with torch.cuda.graph(graph, stream=self._stream):
+                self._function()  # recorded, not executed
+        except RuntimeError as error:
+            self._note(f"warning: CUDA graph capture failed, so the update runs eagerly: {error}")
+            self._run = self._function
+        else:
+            self._run, self.captured = graph.replay, True

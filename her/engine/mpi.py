@@ -1,0 +1,123 @@
+"""The only module that touches mpi4py."""
+
+import ctypes
+import functools
+import os
+import time
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+from her.engine.comm import Communicator, launched_rank
+from her.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
+
+T = TypeVar("T")
+
+_REMEDY = (
+    "Launch with the mpirun that belongs to that library (`her doctor` shows both). To use a cluster's own "
+    "MPI, `pip uninstall mpich`; under Slurm, give srun a suitable --mpi option."
+)
+
+
+def library() -> Any:
+    """mpi4py's MPI module, loaded but not started."""
+    import mpi4py
+
+    mpi4py.rc.initialize = False
+    mpi4py.rc.finalize = True
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise InputError(
+            f"No MPI library could be loaded ({str(error).splitlines()[0]}). "
+            "Run `pip install mpich`, load your cluster's MPI module, or leave out mpirun."
+        ) from error
+    return MPI
+
+
+def library_name() -> str:
+    name, version = library().get_vendor()
+    return f"{name} {'.'.join(map(str, version))}"
+
+
+@functools.cache
+def join(launched: int) -> Communicator:
+    """Starts MPI. `launched` is the number of processes that the launcher reports, or 0."""
+    mpi = library()
+    # Some mismatched pairs crash inside MPI_Init, so the plain case is caught before it.
+    if "OMPI_COMM_WORLD_SIZE" in os.environ and mpi.get_vendor()[0] != "Open MPI":
+        raise InputError(f"Open MPI's mpirun started this job, but Python loads {library_name()}. {_REMEDY}")
+    if not mpi.Is_initialized():
+        mpi.Init_thread(mpi.THREAD_FUNNELED)
+    if mpi.COMM_WORLD.size > 1:
+        return MpiCommunicator(mpi.COMM_WORLD)
+    if launched > 1 or launched_rank() > 0:
+        raise InputError(
+            f"The launcher started several processes, but under {library_name()} each believes it is "
+            f"alone: the launcher and the MPI library don't match. {_REMEDY}"
+        )
+    return Communicator()
+
+
+def cuda_aware() -> bool:
+    """Whether the library takes GPU pointers. Open MPI and MPICH 4 both answer this query."""
+    query = getattr(ctypes.CDLL(library().__file__), "MPIX_Query_cuda_support", None)
+    return query is not None and query() == 1
+
+
+def _wait(request: Any) -> None:
+    """MPI's own waits spin, which starves the rank being waited for when cores are shared."""
+    start = time.perf_counter()
+    while not request.Test():
+        if time.perf_counter() - start < 0.02:
+            os.sched_yield()
+        else:
+            time.sleep(0.0002)
+
+
+class MpiCommunicator(Communicator):
+    def __init__(self, comm: Any) -> None:
+        self._mpi = library()
+        self._comm = comm
+        self.rank, self.size = comm.rank, comm.size
+        host = comm.Split_type(self._mpi.COMM_TYPE_SHARED, key=comm.rank)
+        self.local_rank, self.local_size = host.rank, host.size
+        host.Free()
+        self._cuda_aware = all(self.allgather(cuda_aware()))
+        self._groups: dict[int, Communicator] = {self.size: self}
+
+    def mean_(self, tensor: "torch.Tensor") -> None:
+        if tensor.is_cuda and self._cuda_aware:
+            import torch
+
+            torch.cuda.current_stream().synchronize()  # MPI knows nothing of CUDA streams
+            self._comm.Allreduce(self._mpi.IN_PLACE, tensor)
+        else:
+            on_host = tensor.cpu()  # the tensor itself, unless it is on a GPU
+            _wait(self._comm.Iallreduce(self._mpi.IN_PLACE, on_host.numpy()))
+            tensor.copy_(on_host)
+        tensor.mul_(1 / self.size)
+
+    def broadcast(self, value: T, root: int = 0) -> T:
+        _wait(self._comm.Ibarrier())
+        return self._comm.bcast(value, root)
+
+    def gather(self, value: T, root: int = 0) -> list[T]:
+        _wait(self._comm.Ibarrier())
+        return self._comm.gather(value, root) or []
+
+    def allgather(self, value: T) -> list[T]:
+        _wait(self._comm.Ibarrier())
+        return self._comm.allgather(value)
+
+    def first(self, count: int) -> Communicator:
+        if count not in self._groups:
+            group = self._comm.Split(int(self.rank < count), self.rank)
+            self._groups[count] = MpiCommunicator(group) if group.size > 1 else Communicator()
+        return self._groups[count]
+
+    def abort(self, status: int) -> NoReturn:
+        time.sleep(0.3)  # lets the launcher forward the traceback before it tears the job down
+        self._comm.Abort(status)
+        os._exit(status)

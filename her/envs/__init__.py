@@ -1,0 +1,1 @@
+"""Task lookup and checks, batched stepping, rollouts and upstream fixes."""

@@ -1,0 +1,126 @@
+"""The batched-environment protocol, and its form for any Gymnasium environment."""
+
+import copy
+import random
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import gymnasium as gym
+import numpy as np
+
+from her.envs import upstream
+from her.errors import InputError
+
+GOAL_KEYS = ("observation", "achieved_goal", "desired_goal")
+SUCCESS_KEYS = ("is_success", "success")
+
+Observations = dict[str, np.ndarray]
+
+
+class Step(NamedTuple):
+    """One row for each copy that was stepped."""
+
+    observations: Observations
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    success: np.ndarray  # 1, 0, or NaN where the task gave no flag
+    infos: list[dict[str, Any]] | None = None
+
+
+class BatchedEnv(Protocol):
+    """Up to `width` copies of a task. It never resets by itself."""
+
+    width: int
+
+    def reset(self, seeds: Sequence[int]) -> Observations:
+        """Starts one copy for each seed."""
+
+    def step(self, actions: np.ndarray, copies: np.ndarray) -> Step:
+        """Gives `actions[i]` to copy number `copies[i]`."""
+
+    def close(self) -> None: ...
+
+
+class StockEnvs:
+    """Gymnasium environments, stepped in turn. What they return is copied, since they may reuse it."""
+
+    def __init__(self, make: Callable[[], gym.Env], width: int) -> None:
+        self.width = width
+        self._make = make
+        self._envs: list[gym.Env] = []
+
+    def reset(self, seeds: Sequence[int]) -> Observations:
+        while len(self._envs) < len(seeds):
+            self._envs.append(self._make())
+        observations = []
+        for env, seed in zip(self._envs, seeds, strict=False):
+            # Many tasks draw from the global generators, and an episode must follow from its seed.
+            random.seed(seed)
+            np.random.seed(seed)
+            upstream.forget_last_episode(env.unwrapped)
+            result = env.reset(seed=seed)
+            if not isinstance(result, tuple) or len(result) != 2:
+                raise InputError("The task's reset must return (observation, info), as in Gymnasium 1.0.")
+            observations.append(_copied(result[0], env))
+        return _stacked(observations)
+
+    def step(self, actions: np.ndarray, copies: np.ndarray) -> Step:
+        rows = []
+        for action, index in zip(actions, copies, strict=True):
+            env = self._envs[index]
+            result = env.step(action.copy())
+            if len(result) != 5 or not isinstance(result[4], Mapping) or np.size(result[1]) != 1:
+                raise InputError(
+                    "The task's step must return (observation, reward, terminated, truncated, info), "
+                    "with one number as the reward and a dict as the info, as in Gymnasium 1.0."
+                )
+            observation, reward, terminated, truncated, info = result
+            ends = bool(terminated), bool(truncated)
+            rows.append((_copied(observation, env), _scalar(reward), *ends, _flag(info), _snapshot(info)))
+        observations, rewards, terminations, truncations, success, infos = zip(*rows, strict=True)
+        columns = map(np.array, (rewards, terminations, truncations, success))
+        return Step(_stacked(observations), *columns, list(infos))  # type: ignore[call-arg, arg-type]
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+
+def _scalar(value: Any) -> float:
+    return float(np.asarray(value, dtype=np.float64).item())
+
+
+def _flag(info: Mapping[str, Any]) -> float:
+    return next((float(bool(info[key])) for key in SUCCESS_KEYS if key in info), np.nan)
+
+
+def _snapshot(info: Mapping[str, Any]) -> dict[str, Any]:
+    # Only plain data is copied: an info may also hold a handle to the whole simulator.
+    return {
+        key: _snapshot(value) if isinstance(value, Mapping) else _copied_if_data(value) for key, value in info.items()
+    }
+
+
+def _copied_if_data(value: Any) -> Any:
+    if isinstance(value, list | tuple) and type(value) in (list, tuple):
+        return type(value)(_snapshot(v) if isinstance(v, Mapping) else _copied_if_data(v) for v in value)
+    return copy.copy(value) if isinstance(value, np.ndarray | set) else value
+
+
+def _copied(observation: Any, env: Any) -> Observations:
+    arrays = {}
+    for key in GOAL_KEYS:
+        if not isinstance(observation, Mapping) or key not in observation:
+            raise InputError(f"The task returned an observation without {key!r}. Return a dict of {GOAL_KEYS}.")
+        arrays[key] = np.array(observation[key], dtype=np.float64)
+        if arrays[key].shape != (declared := env.observation_space[key].shape):
+            raise InputError(
+                f"The task returned {key!r} with shape {arrays[key].shape}, but its observation_space "
+                f"declares {declared}. Make the two agree."
+            )
+    return arrays
+
+
+def _stacked(observations: Sequence[Observations]) -> Observations:
+    return {key: np.stack([observation[key] for observation in observations]) for key in GOAL_KEYS}

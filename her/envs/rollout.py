@@ -1,0 +1,85 @@
+"""Plays whole episodes in lockstep, with one policy call a step."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from her.envs.batch import BatchedEnv, Observations
+from her.errors import HerError
+
+
+@dataclass(frozen=True)
+class Episode:
+    seed: int
+    observations: Observations  # each [T + 1, ...]
+    actions: np.ndarray  # [T, ...], as chosen, before decoding
+    rewards: np.ndarray  # [T]
+    success: np.ndarray  # [T]: 1, 0, or NaN where the task gave no flag
+    terminated: bool  # false if a time limit ended it
+    infos: list[dict[str, Any]]  # [T], or empty from the batched simulator
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+
+def play(
+    envs: BatchedEnv,
+    seeds: Sequence[int],
+    horizon: int,
+    choose: Callable[[Observations], np.ndarray],
+    decode: Callable[[np.ndarray], np.ndarray] = np.asarray,
+) -> list[Episode]:
+    """One episode a seed. `decode` turns the chosen actions into the task's units."""
+    groups = (seeds[start : start + envs.width] for start in range(0, len(seeds), envs.width))
+    return [episode for group in groups for episode in _play_group(envs, group, horizon, choose, decode)]
+
+
+def _play_group(
+    envs: BatchedEnv,
+    seeds: Sequence[int],
+    horizon: int,
+    choose: Callable[[Observations], np.ndarray],
+    decode: Callable[[np.ndarray], np.ndarray],
+) -> list[Episode]:
+    first = current = envs.reset(seeds)
+    running = np.arange(len(seeds))
+    _require_finite(first, seeds, running, "at reset")
+    owners, actions, steps = [], [], []
+    while len(running) and len(steps) < horizon:
+        chosen = choose(current)
+        step = envs.step(decode(chosen), running)
+        owners.append(running)
+        actions.append(chosen)
+        steps.append(step)
+        _require_finite(step.observations | {"reward": step.rewards}, seeds, running, f"at step {len(steps)}")
+        current, going = step.observations, ~(step.terminated | step.truncated)
+        if not going.all():
+            running, current = running[going], {key: value[going] for key, value in current.items()}
+
+    owner, all_actions = np.concatenate(owners), np.concatenate(actions)
+    observations = {key: np.concatenate([step.observations[key] for step in steps]) for key in first}
+    rewards, success, terminated = (
+        np.concatenate([getattr(step, name) for step in steps]) for name in ("rewards", "success", "terminated")
+    )
+    infos = [info for step in steps for info in step.infos or ()]
+    episodes = []
+    for index, seed in enumerate(seeds):
+        own = np.flatnonzero(owner == index)
+        seen = {key: np.concatenate([first[key][index, None], observations[key][own]]) for key in first}
+        own_infos = [infos[row] for row in own] if infos else []
+        ended = bool(terminated[own[-1]])
+        episodes.append(Episode(seed, seen, all_actions[own], rewards[own], success[own], ended, own_infos))
+    return episodes
+
+
+def _require_finite(values: Observations, seeds: Sequence[int], running: np.ndarray, when: str) -> None:
+    for name, rows in values.items():
+        usable = np.abs(rows) < 3e38  # false for NaN too; replay stores float32
+        if not usable.all():
+            seed = seeds[running[np.argwhere(~usable)[0][0]]]
+            raise HerError(
+                f"The task returned NaN or infinity in its {name}, {when} of the episode with seed {seed}. "
+                "Mend the task; files saved so far are unaffected."
+            )

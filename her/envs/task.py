@@ -1,0 +1,123 @@
+"""A checked task: how to make it, its spaces and its horizon."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from her.envs import lookup, upstream
+from her.envs.batch import GOAL_KEYS, BatchedEnv, StockEnvs
+from her.envs.rollout import Episode, play
+from her.envs.spaces import check_goal_spaces
+from her.errors import InputError
+from her.seeding import Purpose, episode_seeds, stream
+
+Factory = Callable[[], gym.Env]
+
+_LONGEST_PROBE = 2000  # steps to wait for a task without a declared time limit to end by itself
+_STOCK_WIDTH = 8  # each stock copy holds a whole model in memory
+
+
+class Task:
+    def __init__(
+        self,
+        source: str | Factory,
+        kwargs: dict[str, Any] | None = None,
+        max_episode_steps: int | None = None,
+        stock: bool = False,
+    ) -> None:
+        self._source, self._kwargs = source, kwargs or {}
+        self.name = source if isinstance(source, str) else getattr(source, "__name__", "The factory's task")
+        self.notes: list[str] = []
+        self.env: Any = self.make()  # answers questions about the task; rollouts use copies
+        self.horizon = max_episode_steps or _time_limit(self.env) or 0
+        self._limit = max_episode_steps
+        check_goal_spaces(self.env, self.name)
+        self.actions: gym.spaces.Box = self.env.action_space
+        self.shapes = {key: tuple(self.env.observation_space[key].shape) for key in GOAL_KEYS}
+        if extra := set(self.env.observation_space.spaces) - set(GOAL_KEYS):
+            self.notes.append(f"note: the policy ignores the observation's other keys: {', '.join(sorted(extra))}.")
+        self.horizon = self.horizon or self._observed_horizon()
+        self.robot = self._unchanged_robot()
+        self.batched = self.robot and not stock
+
+    def make(self, **extra: Any) -> gym.Env:
+        limit = {"max_episode_steps": limit} if (limit := getattr(self, "_limit", None)) else {}
+        if isinstance(self._source, str):
+            return lookup.make_env(self._source, **self._kwargs | limit | extra)
+        upstream.load_robotics()
+        env = self._source(**self._kwargs | extra)
+        if not isinstance(env, gym.Env):
+            raise InputError(f"The factory returned {type(env).__name__}. It must return a gymnasium.Env.")
+        if hasattr(self, "env") and env.unwrapped is self.env.unwrapped:
+            raise InputError("The factory returned the same environment twice. Build a new one in each call.")
+        return env
+
+    def copies(self) -> BatchedEnv:
+        if self.batched:
+            from her.envs.simulator import simulator_for
+
+            return simulator_for(self.make().unwrapped)
+        return StockEnvs(self.make, _STOCK_WIDTH)
+
+    def random_episodes(self, count: int, horizon: int, envs: BatchedEnv | None = None) -> list[Episode]:
+        """The same few episodes on every rank and in every run, for checks."""
+        rng, box = stream(0, Purpose.CHECK), self.actions
+        envs = envs or StockEnvs(self.make, 1)
+        try:
+            return play(
+                envs,
+                episode_seeds(count, 0, Purpose.CHECK),
+                horizon,
+                lambda seen: rng.uniform(box.low, box.high, (len(seen["observation"]), *box.shape)).astype(box.dtype),
+            )
+        finally:
+            envs.close()
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _observed_horizon(self) -> int:
+        episodes = self.random_episodes(4, _LONGEST_PROBE)
+        lengths = {len(episode) for episode in episodes}
+        ends_itself = len(lengths) == 1 or not all(episode.terminated for episode in episodes)
+        if max(lengths) == _LONGEST_PROBE or not ends_itself:
+            raise InputError(
+                f"{self.name} has no time limit, so an episode might never end. Set --max-episode-steps, "
+                "or register the task with max_episode_steps."
+            )
+        self.notes.append(
+            f"note: {self.name} declares no time limit. Episodes are cut at {max(lengths)} steps, the longest "
+            "seen in the start-up check; --max-episode-steps changes that."
+        )
+        return max(lengths)
+
+    def _unchanged_robot(self) -> bool:
+        """Whether this is a Fetch or Hand task as shipped, so that our own stepping and rewards apply."""
+        if self._kwargs or self._source not in lookup.robot_ids() or self.env.spec.additional_wrappers:
+            return False
+        from her.envs.simulator import simulator_for
+
+        # A patched class or a later gymnasium-robotics shows here.
+        ours, stock = (self.random_episodes(1, 3, envs)[0] for envs in (simulator_for(self.make().unwrapped), None))
+        same = np.array_equal(ours.success, stock.success) and all(
+            mine.shape == theirs.shape and np.allclose(mine, theirs, rtol=0, atol=1e-9)
+            for mine, theirs in zip(
+                [ours.rewards, *ours.observations.values()],
+                [stock.rewards, *stock.observations.values()],
+                strict=True,
+            )
+        )
+        if not same:
+            self.notes.append(f"note: {self.name} differs from the task as shipped, so it takes the stock path.")
+        return same
+
+
+def _time_limit(env: Any) -> int | None:
+    limits = []
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        env = env.env
+    return min(limits, default=None)

@@ -1,0 +1,1 @@
+"""Networks, the normaliser and the loadable policy."""

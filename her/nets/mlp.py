@@ -1,0 +1,86 @@
+"""The multi-layer perceptron, and a forward and backward pass through it that allocates nothing."""
+
+import itertools
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+_relu_backward = torch.ops.aten.threshold_backward.grad_input
+
+
+class Mlp(nn.Module):
+    """Linear layers with ReLU between them."""
+
+    def __init__(self, sizes: list[int], rng: np.random.Generator, layer_norm: bool = False) -> None:
+        super().__init__()
+        self.sizes, self.layer_norm = sizes, layer_norm
+        self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
+        for inputs, outputs in itertools.pairwise(sizes):
+            limit = np.sqrt(6 / (inputs + outputs))  # Glorot's uniform
+            self.weights.append(torch.from_numpy(rng.uniform(-limit, limit, (inputs, outputs))).float())
+            self.biases.append(torch.zeros(outputs))
+
+    def layers(self) -> list[tuple[Tensor, Tensor]]:
+        """Each layer's weight [inputs, outputs] and bias."""
+        return list(zip(self.weights, self.biases, strict=True))
+
+    def forward(self, x: Tensor) -> Tensor:
+        *hidden, (last_weight, last_bias) = self.layers()
+        for weight, bias in hidden:
+            x = x @ weight + bias
+            x = (functional.layer_norm(x, x.shape[-1:]) if self.layer_norm else x).relu()
+        return x @ last_weight + last_bias
+
+
+class MlpPass:
+    """An Mlp's arithmetic by hand, for a fixed batch size, in buffers made once."""
+
+    def __init__(self, mlp: Mlp, batch_size: int) -> None:
+        layers = mlp.layers()
+        self._weights = [weight.detach() for weight, _ in layers]
+        self._biases = [bias.detach() for _, bias in layers]
+        self._grads = [(weight.grad, bias.grad) for weight, bias in layers]
+        new = self._weights[0].new_empty
+        self._outputs = [new(batch_size, size) for size in mlp.sizes[1:]]
+        self._slopes = [new(batch_size, size) for size in mlp.sizes[1:-1]]
+        self._ones = new(batch_size).fill_(1)
+        self._layer_norm = mlp.layer_norm
+        self._norms: list = [None] * len(layers)
+
+    def forward(self, x: Tensor) -> Tensor:
+        self._inputs = []
+        for index, out in enumerate(self._outputs):
+            self._inputs.append(x)
+            x = torch.addmm(self._biases[index], x, self._weights[index], out=out)
+            if index < len(self._slopes):
+                if self._layer_norm:
+                    x, *self._norms[index] = torch.native_layer_norm(x, x.shape[-1:], None, None, 1e-5)
+                x.relu_()
+        return x
+
+    def backward(self, slope: Tensor, parameters: bool = True) -> Tensor:
+        """Backpropagates d(loss)/d(output) of the last forward pass, overwriting the parameters' gradients.
+
+        Returns d(loss)/d(the first layer's output).
+        """
+        for index in reversed(range(len(self._weights))):
+            if parameters:
+                weight_grad, bias_grad = self._grads[index]
+                torch.mm(self._inputs[index].T, slope, out=weight_grad)
+                torch.mv(slope.T, self._ones, out=bias_grad)
+            if index > 0:
+                slope = torch.mm(slope, self._weights[index].T, out=self._slopes[index - 1])
+                _relu_backward(slope, self._inputs[index], 0, grad_input=slope)
+                if self._layer_norm:
+                    slope = torch.ops.aten.native_layer_norm_backward(
+                        slope,
+                        self._outputs[index - 1],
+                        slope.shape[-1:],
+                        *self._norms[index - 1],
+                        None,
+                        None,
+                        [True, False, False],
+                    )[0]
+        return slope

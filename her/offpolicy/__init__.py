@@ -1,0 +1,1 @@
+"""What off-policy hindsight algorithms share: settings, the cycle, batches and exploration."""

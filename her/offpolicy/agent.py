@@ -1,0 +1,176 @@
+"""The cycle of an off-policy hindsight algorithm: collect whole episodes, store them, update."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+
+from her.engine.context import Context
+from her.envs.rollout import Episode
+from her.envs.task import Task
+from her.errors import InputError
+from her.nets.policy import Policy
+from her.offpolicy.batches import Batches, BatchLayout, Shapes
+from her.offpolicy.collector import Collector
+from her.offpolicy.memory import require_memory
+from her.offpolicy.settings import HindsightSettings
+from her.offpolicy.trainer import Learner, Trainer
+from her.replay.robot_judge import RobotJudge
+from her.replay.store import EpisodeStore, Packed, unpack
+from her.replay.task_judge import TaskJudge
+from her.storage import State
+
+_MOST_AUTO_UPDATES = 500
+_COUNTERS = ("steps", "updates", "cycles", "last_cycle_steps", "losses")
+
+
+class HindsightAgent:
+    """Every rank holds one. With `--learners`, a rank has only the collector or only the trainer."""
+
+    def __init__(
+        self,
+        settings: HindsightSettings,
+        task: Task,
+        context: Context,
+        make_learner: Callable[[BatchLayout], Learner],
+        learner_bytes: Callable[[BatchLayout], int],
+        saved: State | None = None,
+    ) -> None:
+        self.steps = self.updates = self.cycles = self.last_cycle_steps = 0
+        self.losses: dict[str, float] = {}
+        self._settings, self._task, self._context, self._world = settings, task, context, context.world
+        self._shapes = shapes = Shapes(task, settings)
+        self._capacity, self._dealt = settings.replay_size, 0
+        # With fewer learners than before, each replay grows, so that no saved episode is dropped.
+        self._same_layout = saved is None or saved["layout"] == [self._world.size, context.learners]
+        if saved:
+            self._capacity = max(self._capacity, -(-saved["replay_size"] * saved["layout"][1] // context.learners))
+
+        context.group  # noqa: B018 (all ranks form the learners' group together)
+        with self._world.together():
+            if context.collectors * (settings.episodes_per_cycle or 1) < context.learners:
+                raise InputError(
+                    f"A cycle has too few episodes for {context.learners} learners. "
+                    "Raise episodes_per_cycle, or lower --learners."
+                )
+            self._judge = RobotJudge(task.env.unwrapped) if task.robot else TaskJudge(task.env, task.name)
+            if not task.robot:
+                self._judge.audit(task.random_episodes(3, min(task.horizon, 200)))
+            # Other tasks' rewards are Python code, so their replay stays on the host.
+            replay_device = context.device if task.robot else torch.device("cpu")
+            updates = settings.updates_per_cycle or _MOST_AUTO_UPDATES
+            require_memory(
+                context,
+                replay_device,
+                replay=EpisodeStore.rows_for(self._capacity, task.horizon) * 4 * (shapes.columns.width + 3),
+                batches=updates * settings.batch_size * 4 * shapes.layout.width,
+                networks=learner_bytes(shapes.layout),
+            )
+            self._collector = Collector(task, settings, shapes, context) if context.collects else None
+        self._trainer = None
+        if context.learns:
+            store = EpisodeStore(shapes.columns, self._capacity, task.horizon, replay_device)
+            batches = Batches(settings, shapes, self._judge, store)
+            self._trainer = Trainer(settings, task.horizon, batches, make_learner(shapes.layout), context)
+        if saved:
+            self._restore(saved)
+        self._share_findings()
+        self._publish_policy()
+
+    def cycle(self) -> None:
+        if self._context.split:
+            # Learners train on earlier cycles' episodes meanwhile, so the policy lags by exactly one cycle.
+            with self._world.together():
+                episodes = self._collect()
+                self._train()
+            self._store(episodes)
+        else:
+            with self._world.together():
+                episodes = self._collect()
+            self._store(episodes)
+            with self._world.together():
+                self._train()
+        self.cycles += 1
+        self._publish_policy()
+
+    def state(self) -> State:
+        """Called on rank 0, whose state is every learner's."""
+        assert self._trainer
+        layout = [self._world.size, self._context.learners]
+        own = {"layout": layout, "replay_size": self._capacity, "findings": self._judge.findings}
+        return own | {name: getattr(self, name) for name in _COUNTERS} | self._trainer.state()
+
+    def experience(self) -> Iterator[State]:
+        return self._trainer.batches.store.chunks() if self._trainer else iter(())
+
+    def absorb(self, chunk: State, owner: int) -> None:
+        """Takes this rank's share of a saved chunk, which every rank is shown."""
+        rank, learners = self._world.rank, self._context.learners
+        if self._trainer and not self._same_layout:
+            self._trainer.batches.store.add(unpack(chunk)[(rank - self._dealt) % learners :: learners])
+            self._dealt += len(chunk["lengths"])
+        elif self._trainer and owner == rank:
+            self._trainer.batches.store.add(unpack(chunk))
+
+    def close(self) -> None:
+        if self._collector:
+            self._collector.close()
+
+    def _collect(self) -> list[Episode]:
+        episodes = self._collector.collect(self.policy, self.cycles) if self._collector else []
+        self._judge.audit(episodes)
+        return episodes
+
+    def _store(self, episodes: list[Episode]) -> None:
+        self._share_findings()
+        with self._world.together():
+            packed = [self._shapes.columns.pack(episode, *self._judge.describe(episode)) for episode in episodes]
+        self.last_cycle_steps = sum(self._world.allgather(sum(map(len, episodes))))
+        self.steps += self.last_cycle_steps
+        if self._context.split:
+            packed = self._deal(packed)
+        with self._world.together():
+            if self._trainer:
+                self._trainer.take(packed, self.cycles)
+
+    def _deal(self, packed: list[Packed]) -> list[Packed]:
+        """Hands the cycle's episodes to the learners in turn, in rank order."""
+        learners, mine = self._context.learners, []
+        before = (self._world.rank - learners) * len(packed)
+        for learner in range(learners):
+            for share in self._world.gather(packed[(learner - before) % learners :: learners], root=learner):
+                mine += share
+        return mine
+
+    def _train(self) -> None:
+        if self._trainer is None:
+            return
+        if not all(self._context.group.allgather(self._trainer.batches.store.steps > 0)):
+            return
+        collected = self.last_cycle_steps / self._context.collectors
+        updates = self._settings.updates_per_cycle or min(max(round(collected / 2), 1), _MOST_AUTO_UPDATES)
+        self.losses = self._trainer.train(updates, self.updates, self.cycles, self._shapes.layout.reward)
+        self.updates += updates
+
+    def _share_findings(self) -> None:
+        for note in self._judge.adopt(self._world.allgather(self._judge.findings)):
+            self._world.note(note)
+
+    def _publish_policy(self) -> None:
+        if self._trainer:
+            mean, std = (tensor.cpu().numpy() for tensor in self._trainer.batches.normaliser.mean_and_std())
+            layers = [
+                (weight.detach().cpu().numpy().copy(), bias.detach().cpu().numpy().copy())
+                for weight, bias in self._trainer.learner.actor.layers()
+            ]
+            box = self._task.actions
+            self.policy = Policy(self._task.shapes, self._shapes.recipe, mean, std, layers, box.low, box.high)
+        if self._context.split:
+            news = (self.policy, self.updates, self.losses) if self._world.rank == 0 else None
+            self.policy, self.updates, self.losses = self._world.broadcast(news)  # type: ignore[misc]
+
+    def _restore(self, saved: State) -> None:
+        for name in _COUNTERS:
+            setattr(self, name, saved[name])
+        self._judge.findings |= saved["findings"]
+        if self._trainer:
+            self._trainer.restore(saved)

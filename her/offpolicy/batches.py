@@ -1,0 +1,96 @@
+"""Turns replay into a cycle's batches: relabelled, normalised and packed into one tensor."""
+
+import itertools
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from her.envs.task import Task
+from her.nets.inputs import InputRecipe
+from her.nets.normaliser import Normaliser
+from her.offpolicy import reach
+from her.offpolicy.settings import HindsightSettings
+from her.replay.hindsight import Hindsight, Judge, Transitions
+from her.replay.store import Columns, EpisodeStore
+
+_PIECE = 4096  # samples
+
+
+class BatchLayout:
+    """The columns of a batch. Each input is followed by room for an action, so the critic needs no copy."""
+
+    def __init__(self, inputs: int, actions: int) -> None:
+        self.input_size, self.action_size = inputs, actions
+        edges = itertools.pairwise(itertools.accumulate([0, inputs, actions, inputs, actions, 1, 1]))
+        spans = list(itertools.starmap(slice, edges))
+        self.inputs, self.action, self.next_inputs, self.next_action, self.reward, self.discount = spans
+        self.pair = slice(0, self.action.stop)
+        self.next_pair = slice(self.next_inputs.start, self.next_action.stop)
+        self.width = self.discount.stop
+
+
+class Shapes:
+    """The sizes that follow from a task and its settings."""
+
+    def __init__(self, task: Task, settings: HindsightSettings) -> None:
+        observation, goal = (math.prod(task.shapes[key]) for key in ("observation", "desired_goal"))
+        actions, index = math.prod(task.actions.shape), settings.gripper_index
+        self.columns = Columns(observation, goal, actions)
+        self.recipe = InputRecipe(settings.goal_input, settings.observation_clip, settings.normalised_clip)
+        self.features = self.recipe.width(observation, goal)
+        self.reach = None if index is None else reach.ReachFirst(index, observation)
+        self.layout = BatchLayout(self.features + (reach.EXTRA_INPUTS if self.reach else 0), actions)
+
+
+class Batches:
+    def __init__(self, settings: HindsightSettings, shapes: Shapes, judge: Judge, store: EpisodeStore) -> None:
+        self.store = store
+        self.normaliser = Normaliser(shapes.features, settings.min_std, store.device)
+        self._settings, self._shapes = settings, shapes
+        self._hindsight = Hindsight(judge, settings.relabel, settings.relabel_k, settings.real_goal_share)
+
+    def newest_features(self, steps: int, rng: np.random.Generator) -> Tensor:
+        """A relabelled sample of the newest steps, for the normaliser: it must know hindsight goals too."""
+        return self._features(self._hindsight.sample(self.store, steps, rng, newest=steps).now)
+
+    def sample(self, updates: int, rng: np.random.Generator) -> Tensor:
+        """[updates, batch_size, layout.width], on the store's device."""
+        size, layout, aid = self._settings.batch_size, self._shapes.layout, self._shapes.reach
+        reaching = int(size * self._settings.reach_share) if aid else 0
+        batches = torch.empty(updates, size, layout.width, device=self.store.device)
+        # In pieces, so that the intermediate tensors stay small.
+        for part in batches.split(max(_PIECE // size, 1) if batches.is_cpu else updates):
+            steps = self._hindsight.sample(self.store, len(part) * (size - reaching), rng)
+            part[:, reaching:] = self._packed(steps).unflatten(0, (len(part), -1))
+            if aid and reaching:
+                steps, point = aid.sample(self.store, len(part) * reaching, rng)
+                packed = self._packed(steps)
+                aid.aim_(packed[:, layout.inputs], steps.now, point)
+                aid.aim_(packed[:, layout.next_inputs], steps.after, point)
+                part[:, :reaching] = packed.unflatten(0, (len(part), -1))
+        return batches
+
+    def _features(self, rows: Tensor) -> Tensor:
+        columns = self._shapes.columns
+        parts = rows[:, columns.observation], rows[:, columns.achieved], rows[:, columns.desired]
+        return self._shapes.recipe.features(torch, *parts)
+
+    def _packed(self, steps: Transitions) -> Tensor:
+        shapes, layout = self._shapes, self._shapes.layout
+        mean, std = self.normaliser.mean_and_std()
+        packed = steps.now.new_zeros(len(steps.now), layout.width)
+        for rows, span in ((steps.now, layout.inputs), (steps.after, layout.next_inputs)):
+            inputs = shapes.recipe.normalise_(torch, self._features(rows), mean, std)
+            packed[:, span.start : span.start + shapes.features] = inputs
+        packed[:, layout.action] = steps.now[:, shapes.columns.action]
+        packed[:, layout.reward] = steps.reward[:, None]
+        packed[:, layout.discount] = ~steps.terminal[:, None] * self._settings.gamma
+        return packed
+
+
+def return_bounds(rewards: tuple[float, float], gamma: float, horizon: int) -> tuple[float, float]:
+    """What a return can be if every reward lies in this range. An episode may stop at once, so 0 is inside."""
+    steps = horizon if gamma == 1 else 1 / (1 - gamma)
+    return min(rewards[0], 0) * steps, max(rewards[1], 0) * steps

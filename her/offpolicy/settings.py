@@ -1,0 +1,69 @@
+"""The settings that every off-policy hindsight algorithm has. The defaults suit a task with no preset."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Self
+
+from her.envs.task import Task
+from her.errors import InputError
+from her.nets.inputs import GoalInput
+from her.replay.hindsight import Strategy
+from her.settings import setting
+
+
+@dataclass(frozen=True)
+class HindsightSettings:
+    gamma: float | None = setting(None, "discount; auto is 1 - 1/horizon, at most 0.99", low=0, high=1)
+    return_min: float | None = setting(None, "lower clip of targets; auto follows the rewards seen")
+    return_max: float | None = setting(None, "upper clip of targets; auto follows the rewards seen")
+    batch_size: int = setting(256, "samples an update, on each learner", low=1)
+    episodes_per_cycle: int | None = setting(
+        None, "episodes a cycle, on each rank that rolls out; auto is about 200 steps", low=1, high=100_000
+    )
+    updates_per_cycle: int | None = setting(
+        None, "updates a cycle; auto is one for every two steps that a rank collects, at most 500", low=1
+    )
+    replay_size: int = setting(1_000_000, "steps that each learner keeps", low=1, high=1_000_000_000)
+    relabel: Strategy = setting("future", "where hindsight goals come from")
+    relabel_k: float = setting(4.0, "hindsight goals for each original one", low=0)
+    real_goal_share: float = setting(0.15, "share of samples given another episode's real goal", low=0, high=1)
+    goal_input: GoalInput = setting(
+        "difference",
+        "extra input: goal - achieved goal, or for poses the offset and the rotation between them",
+    )
+    observation_clip: float | None = setting(None, "clip of raw inputs", above=0, unset="off")
+    normalised_clip: float = setting(5.0, "clip of normalised inputs", above=0)
+    min_std: float = setting(0.01, "floor of the normaliser's standard deviations", above=0)
+    noise: float = setting(0.2, "Gaussian exploration noise, in half action ranges", low=0)
+    random_actions: float = setting(0.2, "share of uniformly random actions in training", low=0, high=1)
+    gripper_index: int | None = setting(
+        None,
+        "where the gripper's position starts in the observation; turns on reach-first",
+        low=0,
+        unset="off",
+    )
+    reach_share: float = setting(0.3, "reach-first: share of samples that learn to reach", above=0, high=0.9)
+
+    def for_task(self, task: Task) -> Self:
+        """Checks these settings against the task and fills in what depends on its horizon."""
+        observation, goal = (math.prod(task.shapes[key]) for key in ("observation", "desired_goal"))
+        if self.replay_size < task.horizon:
+            raise InputError(f"replay_size must be at least {task.horizon}, to hold one episode of {task.name}.")
+        if self.return_min is not None and self.return_max is not None and self.return_min >= self.return_max:
+            raise InputError(f"return_min ({self.return_min}) must be below return_max ({self.return_max}).")
+        if self.goal_input == "pose" and goal != 7:
+            raise InputError(
+                f"goal_input pose needs goals of a position and a quaternion, but {task.name}'s have {goal} "
+                "numbers. Use difference."
+            )
+        if self.gripper_index is not None and (goal != 3 or self.gripper_index + 3 > observation):
+            raise InputError(
+                f"Reach-first needs a 3-D position as the goal, and gripper_index at most {observation - 3}. "
+                "Set gripper_index to off for this task."
+            )
+        return dataclasses.replace(
+            self,
+            gamma=min(1 - 1 / task.horizon, 0.99) if self.gamma is None else self.gamma,
+            episodes_per_cycle=self.episodes_per_cycle or max(round(200 / task.horizon), 1),
+        )

@@ -1,0 +1,141 @@
+"""Whole episodes of any length, end to end in one preallocated ring of rows."""
+
+import collections
+import itertools
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from her.envs.rollout import Episode
+
+_CHUNK_BYTES = 16 * 2**20
+
+
+class Ending(IntEnum):
+    NONE = 0  # a time limit too: it bootstraps
+    FAILURE = 1
+    WITH_SUCCESS = 2
+
+
+class Columns:
+    """A row holds one moment, and what happened next. An episode of T steps takes T + 1 rows."""
+
+    def __init__(self, observation: int, goal: int, action: int) -> None:
+        edges = itertools.pairwise(itertools.accumulate([0, observation, goal, goal, action]))
+        self.observation, self.achieved, self.desired, self.action = itertools.starmap(slice, edges)
+        self.reward, self.ending = self.action.stop, self.action.stop + 1
+        self.width = self.ending + 1
+
+    def pack(self, episode: Episode, ending: Ending, infos: list[str]) -> "Packed":
+        rows = np.zeros((len(episode) + 1, self.width), np.float32)
+        spans = {
+            "observation": self.observation,
+            "achieved_goal": self.achieved,
+            "desired_goal": self.desired,
+        }
+        for key, span in spans.items():
+            rows[:, span] = episode.observations[key].reshape(len(rows), -1)
+        rows[:-1, self.action] = episode.actions
+        rows[:-1, self.reward] = episode.rewards
+        rows[-2, self.ending] = ending
+        return Packed(rows, infos)
+
+
+class Packed(NamedTuple):
+    rows: np.ndarray  # [T + 1, width]
+    infos: list[str]  # [T] encoded infos, or empty if the reward reads none
+
+
+class Draw(NamedTuple):
+    """Sampled steps. A row number may lie past the ring's end; `EpisodeStore.read` wraps it."""
+
+    row: np.ndarray
+    behind: np.ndarray  # t: the steps before it in its episode
+    ahead: np.ndarray  # T - t: the rows after it in its episode
+
+
+class EpisodeStore:
+    """Holds `capacity` steps of full-length episodes, and drops the oldest episode to make room."""
+
+    def __init__(self, columns: Columns, capacity: int, horizon: int, device: torch.device) -> None:
+        self.columns = columns
+        self.steps = 0
+        size = self.rows_for(capacity, horizon)
+        self._rows = _untouched(size, columns.width, device)
+        # One Draw a step, oldest first from `_first_step`: sampling needs neither a search nor a retry.
+        self._draws = np.empty((size, 3), np.int32)
+        self._infos: np.ndarray | None = None
+        self._lengths: collections.deque[int] = collections.deque()
+        self._first_row = self._first_step = 0
+
+    @staticmethod
+    def rows_for(capacity: int, horizon: int) -> int:
+        return -(-capacity // horizon) * (horizon + 1)
+
+    @property
+    def device(self) -> torch.device:
+        return self._rows.device
+
+    def add(self, episodes: Sequence[Packed]) -> None:
+        size = len(self._rows)
+        for rows, infos in episodes:
+            length = len(rows) - 1
+            while self.steps + len(self._lengths) + len(rows) > size:
+                oldest = self._lengths.popleft()
+                self._first_row = (self._first_row + oldest + 1) % size
+                self._first_step = (self._first_step + oldest) % size
+                self.steps -= oldest
+            time = np.arange(len(rows))
+            places = (self._first_row + self.steps + len(self._lengths) + time) % size
+            self._rows.index_copy_(0, self.to_device(places), self.to_device(rows))
+            draws = np.stack([places, time, length - time], axis=1)[:-1]
+            self._draws[(self._first_step + self.steps + time[:-1]) % size] = draws
+            if infos and self._infos is None:
+                self._infos = np.full(size, "", object)
+            if self._infos is not None:
+                self._infos[places[:-1]] = infos or ""
+            self._lengths.append(length)
+            self.steps += length
+
+    def draw(self, count: int, rng: np.random.Generator, newest: int | None = None) -> Draw:
+        """Steps drawn uniformly, from all or from the newest ones."""
+        earliest = 0 if newest is None else max(self.steps - newest, 0)
+        slots = self._first_step + rng.integers(earliest, self.steps, count)
+        return Draw(*self._draws.take(slots, axis=0, mode="wrap").T.astype(np.int64))
+
+    def read(self, rows: np.ndarray, span: slice = slice(None)) -> Tensor:
+        return self._rows[:, span].index_select(0, self.to_device(rows % len(self._rows)))
+
+    def infos(self, rows: np.ndarray) -> list[str]:
+        return [""] * len(rows) if self._infos is None else self._infos[rows % len(self._rows)].tolist()
+
+    def to_device(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
+
+    def chunks(self) -> Iterator[dict[str, np.ndarray]]:
+        """The episodes, oldest first, in bounded pieces that `unpack` reads back."""
+        lengths = np.array(self._lengths, np.int64)
+        starts = np.cumsum(lengths + 1) - (lengths + 1)
+        chunk_of = starts * (4 * self.columns.width) // _CHUNK_BYTES
+        for chunk in np.unique(chunk_of):
+            own = chunk_of == chunk
+            rows = self._first_row + starts[own][0] + np.arange((lengths[own] + 1).sum())
+            text = "" if self._infos is None else "\n".join(self.infos(rows))
+            infos = np.frombuffer(text.encode(), np.uint8)
+            yield {"rows": self.read(rows).cpu().numpy(), "lengths": lengths[own], "infos": infos}
+
+
+def unpack(chunk: dict[str, np.ndarray]) -> list[Packed]:
+    infos = chunk["infos"].tobytes().decode().split("\n") if len(chunk["infos"]) else []
+    edges = itertools.pairwise([0, *np.cumsum(chunk["lengths"] + 1).tolist()])
+    return [Packed(chunk["rows"][start:end], infos[start : end - 1]) for start, end in edges]
+
+
+def _untouched(rows: int, width: int, device: torch.device) -> Tensor:
+    if device.type == "cpu":  # NumPy asks for huge pages, which keeps random reads of a full store cheap
+        return torch.from_numpy(np.empty((rows, width), np.float32))
+    return torch.empty(rows, width, device=device)

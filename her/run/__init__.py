@@ -1,0 +1,1 @@
+"""The loop over cycles, with its settings, evaluation, metrics, checkpoints and signals."""

@@ -1,0 +1,64 @@
+"""Shows a run's progress on standard error: a bar on a terminal, plain lines in a log."""
+
+import contextlib
+import datetime
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from her.run.metrics import Row
+
+_LAUNCHERS = ("mpirun", "mpiexec", "orterun", "prterun", "srun")
+
+
+def on_terminal() -> bool:
+    """A rank's standard error is a pipe to its launcher, so the launcher's own is what counts."""
+    if sys.stderr.isatty():
+        return True
+    with contextlib.suppress(OSError, psutil.Error):
+        for parent in psutil.Process().parents()[:2]:  # MPICH puts a proxy in between
+            if parent.name().startswith(_LAUNCHERS):
+                return str(Path(f"/proc/{parent.pid}/fd/2").readlink()).startswith(("/dev/pts", "/dev/tty"))
+    return False
+
+
+class Progress:
+    def __init__(self, style: str, steps: int, total: int) -> None:
+        self._total, self._first_steps, self._start = total, steps, time.monotonic()
+        self._score = "success -"
+        self._bar = None
+        if style == "bar" or (style == "auto" and on_terminal()):
+            from rich import console, progress
+
+            self._bar = progress.Progress(
+                progress.BarColumn(bar_width=16),
+                progress.TextColumn("{task.description}"),
+                console=console.Console(stderr=True, force_terminal=True, force_interactive=True),
+                auto_refresh=False,
+                redirect_stdout=False,
+            )
+            self._row = self._bar.add_task(self._describe(steps), total=total, completed=steps)
+            self._bar.start()
+            self._bar.console.show_cursor(True)  # a killed job could not bring it back
+
+    def advance(self, steps: int) -> None:
+        if self._bar:
+            self._bar.update(self._row, completed=steps, description=self._describe(steps), refresh=True)
+
+    def evaluated(self, row: Row) -> None:
+        rate, steps = row["success_rate"], int(row["steps"] or 0)
+        self._score = f"return {row['mean_return']:.4g}" if rate is None else f"success {rate:.2f}"
+        self.advance(steps)
+        if not self._bar:
+            print(self._describe(steps), file=sys.stderr, flush=True)
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.stop()
+
+    def _describe(self, steps: int) -> str:
+        speed = (steps - self._first_steps) / max(time.monotonic() - self._start, 1e-9)
+        left = datetime.timedelta(seconds=round(max(self._total - steps, 0) / speed)) if speed else "-"
+        return f"{steps:,}/{self._total:,} steps  {self._score}  {speed:,.0f} steps/s  {left} left"

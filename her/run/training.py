@@ -1,0 +1,161 @@
+"""Sets a run up, new or resumed. Everything is checked before anything is written."""
+
+import contextlib
+import socket
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from her import algos, storage
+from her.engine import comm
+from her.engine.comm import Communicator
+from her.engine.context import Context
+from her.engine.device import choose_device, thread_limit, usable_cores
+from her.envs.lookup import robot_ids
+from her.envs.task import Task
+from her.errors import InputError
+from her.nets.policy import Policy
+from her.run import checkpoint
+from her.run.config import CHANGEABLE, FACTORY, Config, RunSettings, config_text, resolve
+from her.run.folder import CONFIG, RunFolder
+from her.run.loop import Loop
+from her.run.metrics import Row
+from her.run.signals import StopSignals
+from her.run.trained import warn_of_other_versions
+from her.settings import as_table
+from her.storage import State
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run, on every rank."""
+
+    out: Path
+    steps: int
+    success_rate: float | None  # of the last evaluation
+    metrics: list[Row]  # the rows of metrics.csv
+    policy: Policy  # the last one; `load_policy(out)` gives the best
+
+
+def train(config: Config) -> Run:
+    """Trains, or resumes. Under mpirun, every rank calls this."""
+    return train_since(config, time.monotonic())
+
+
+def train_since(config: Config, launched: float) -> Run:
+    if not isinstance(config, Config):
+        raise InputError(f"train takes a her.Config, not {type(config).__name__}: train(Config(env=..., out=...)).")
+    world = comm.world()
+    with world.ending_job_on_failure(), contextlib.ExitStack() as stack:
+        signals = stack.enter_context(StopSignals())
+        found: Any = config.given, None
+        with world.together():
+            if config.resume and world.rank == 0:
+                stack.callback(RunFolder.reopen(config.resume).release)
+                found = _resumed(config, config.resume)
+        given, saved = world.broadcast(found)
+        saved_run, saved_algorithm = saved or (None, None)
+
+        with world.together():
+            settings, algorithm_settings = resolve(given, given["env"] if given["env"] in robot_ids() else None)
+            stack.enter_context(thread_limit(settings.threads))
+            task = stack.enter_context(contextlib.closing(_task(settings, config)))
+            algorithm_settings = algorithm_settings.for_task(task)
+            record = _record(settings, algorithm_settings, task, saved_run)
+            context, device = _context(settings, world)
+        _warn_if_crowded(world, settings.threads)
+        for note in task.notes:
+            world.note(note)
+        algorithm = algos.module(settings.algo).build(algorithm_settings, task, context, saved_algorithm)
+        stack.callback(algorithm.close)
+        if config.resume and saved_run:
+            warn_of_other_versions(saved_run["versions"], world)
+            checkpoint.load_experience(config.resume, world, algorithm, saved_run)
+
+        out = config.resume or Path()
+        with world.together():
+            if world.rank == 0:
+                if not config.resume:
+                    folder = RunFolder.create(config.out, task.name)
+                    stack.callback(folder.release)
+                    out = folder.path
+                storage.write_atomically(out / CONFIG, config_text(settings, algorithm_settings).encode())
+        out = world.broadcast(out)
+        ranks = f"{world.size} rank{'s' * (world.size > 1)}" + f" ({context.learners} learning)" * context.split
+        verb = f"Resuming at {algorithm.steps:,} steps:" if config.resume else "Training"
+        path = "batched" if task.batched else "stock"
+        world.note(f"{verb} {settings.algo} on {task.name} in {out}: {ranks}, {path} simulator, device {device}")
+        loop = Loop(settings, task, algorithm, world, out, record, launched)
+        loop.run(signals)
+    rate = loop.rows[-1]["success_rate"] if loop.rows else None
+    return Run(out, algorithm.steps, rate, loop.rows, algorithm.policy)
+
+
+def _resumed(config: Config, folder: Path) -> tuple[dict[str, Any], tuple[State, State] | None]:
+    stored = Config(config=folder / CONFIG).given
+    _require_unchanged(config.given, stored)
+    if stored["env"] == FACTORY and config.factory is None:
+        raise InputError(
+            f"This run was started with an environment factory, so resume it from Python: "
+            f"her.train(her.Config(env=your_factory, resume={str(folder)!r}))."
+        )
+    return stored | config.given, checkpoint.load(folder)
+
+
+def _require_unchanged(new: dict[str, Any], old: dict[str, Any]) -> None:
+    for name in sorted((new.keys() & old.keys()) - CHANGEABLE):
+        if new[name] != old[name]:
+            raise InputError(
+                f"This run has {name} = {old[name]!r}, and a resume cannot make it {new[name]!r}. "
+                f"Start a new run for that. A resume may change: {', '.join(sorted(CHANGEABLE))}."
+            )
+
+
+def _task(settings: RunSettings, config: Config) -> Task:
+    if settings.env == FACTORY and config.factory is None:
+        raise InputError("This config comes from a run on an environment factory. Name the task with --env.")
+    stock = settings.simulator == "stock"
+    task = Task(config.factory or settings.env, settings.env_kwargs, settings.max_episode_steps, stock)
+    if settings.stop_at_success is not None and np.isnan(task.random_episodes(1, task.horizon)[0].success).all():
+        raise InputError(
+            f"stop_at_success needs a success flag, and {task.name} reports none. "
+            "Put is_success in the info of its steps, or leave the setting out."
+        )
+    return task
+
+
+def _record(settings: RunSettings, algorithm_settings: Any, task: Task, saved: State | None) -> State:
+    """What a checkpoint notes about the run, checked against the checkpoint being resumed."""
+    fixed = as_table(settings, algorithm_settings)
+    shapes = {key: list(shape) for key, shape in (task.shapes | {"action": task.actions.shape}).items()}
+    fixed |= {"the task's shapes": shapes, "the task's horizon": task.horizon}
+    if saved:
+        _require_unchanged(fixed, saved["settings"])
+    progress = {"rows": saved["rows"], "seconds": saved["seconds"]} if saved else {"rows": [], "seconds": 0.0}
+    return progress | {"settings": fixed, "versions": storage.package_versions()}
+
+
+def _context(settings: RunSettings, world: Communicator) -> tuple[Context, str]:
+    learners = settings.learners or world.size
+    if learners > world.size:
+        raise InputError(f"learners must be at most the number of ranks, {world.size}, not {learners}.")
+    device, description = choose_device(settings.device if world.rank < learners else "cpu", world.local_rank)
+    graphs = settings.cuda_graphs and device.type == "cuda"
+    return Context(world, learners, device, settings.seed, graphs), description
+
+
+def _warn_if_crowded(world: Communicator, threads: int) -> None:
+    places = world.allgather((socket.gethostname(), usable_cores()))
+    for host in dict.fromkeys(name for name, _ in places):
+        allowed = [cores for name, cores in places if name == host]
+        cores = len(set().union(*allowed))
+        if len(allowed) * threads > cores:
+            each = f" of {threads} threads" if threads > 1 else ""
+            world.note(
+                f"warning: {len(allowed)} ranks{each} share {cores} cores. The run will finish, "
+                "but more ranks than cores only slow it down."
+            )
+            return

@@ -1,0 +1,107 @@
+"""Files that appear whole or not at all, and versioned array files that load without pickle."""
+
+import contextlib
+import importlib.metadata
+import json
+import os
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from her.errors import HerError, InputError
+
+# Arrays and JSON values, by name.
+State = dict[str, Any]
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turns a full disk or a missing permission into an error that says so."""
+    try:
+        yield
+    except OSError as error:
+        raise HerError(
+            f"Cannot write {path}: {error.strerror or error}. What was saved before is intact. "
+            "Free some space or correct the permissions; `her train --resume` continues a run."
+        ) from error
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    draft = path.with_name(f".{path.name}.tmp")
+    with writing(path):
+        try:
+            with draft.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def sync_folder(folder: Path) -> None:
+    """Makes the folder's renames survive a power cut."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    with contextlib.suppress(OSError):  # some network file systems refuse this, and need none
+        os.fsync(descriptor)
+    os.close(descriptor)
+
+
+def check_version(path: Path, found: object, supported: int) -> None:
+    if not str(found).isdecimal() or int(str(found)) < 1:
+        raise InputError(f"{path} is damaged: its format_version is {found!r}. Restore it from a copy.")
+    if int(str(found)) > supported:
+        raise InputError(
+            f"{path} has format version {found}, from a newer release of her. "
+            f"This one reads up to version {supported}: upgrade her."
+        )
+
+
+def write_state(path: Path, kind: str, version: int, state: State) -> None:
+    arrays = {k: np.asarray(v, order="C") for k, v in state.items() if isinstance(v, np.ndarray)}
+    metadata = {
+        "format": f"her-{kind}",
+        "format_version": str(version),
+        "crc32": _checksum(arrays),
+        "values": json.dumps({k: v for k, v in state.items() if k not in arrays}),
+    }
+    write_atomically(path, safetensors.numpy.save(arrays, metadata))
+
+
+def read_state(path: Path, kind: str, version: int) -> State:
+    remedy = f"Use a {kind} that `her train` wrote, or copy this one again."
+    if not path.is_file():
+        raise InputError(f"There is no {kind} file at {path}. {remedy}")
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            metadata = file.metadata() or {}
+            if metadata.get("format") != f"her-{kind}":
+                raise InputError(f"{path} is a safetensors file, but not a her {kind}. {remedy}")
+            check_version(path, metadata.get("format_version"), version)
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+        if metadata["crc32"] != _checksum(arrays):
+            raise InputError(f"{path} is damaged: its checksum does not match its contents. {remedy}")
+        return json.loads(metadata["values"]) | arrays
+    except (safetensors.SafetensorError, OSError, KeyError, TypeError, json.JSONDecodeError) as error:
+        raise InputError(f"{path} is truncated, damaged or not a her {kind} ({error}). {remedy}") from error
+
+
+def _checksum(arrays: Mapping[str, np.ndarray]) -> str:
+    checksum = 0
+    for name in sorted(arrays):
+        checksum = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, checksum)
+    return str(checksum)
+
+
+def package_versions() -> dict[str, str]:
+    """The installed versions of the packages that decide a result."""
+    versions = {}
+    for package in ("her", "torch", "numpy", "mujoco", "gymnasium", "gymnasium-robotics"):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    return versions
