@@ -27,7 +27,6 @@ _tanh_backward = torch.ops.aten.tanh_backward.grad_input
 class Settings(HindsightSettings):
     hidden_size: int = setting(128, "units in each hidden layer", low=1)
     hidden_layers: int = setting(3, "hidden layers of the actor and of the critic", low=1, high=100)
-    layer_norm: bool = setting(False, "normalise the critic's hidden layers")
     learning_rate: float = setting(1e-3, "Adam's step size", above=0)
     action_penalty: float = setting(0.05, "weight of the mean squared action, scaled to [-1, 1]", low=0)
     actor_every: int = setting(2, "critic updates for each actor update", low=1)
@@ -48,7 +47,7 @@ class Learner:
     def __init__(self, settings: Settings, layout: BatchLayout, context: Context) -> None:
         self._settings, self._layout, self._group = settings, layout, context.group
         rng, hidden = stream(context.seed, Purpose.WEIGHTS), [settings.hidden_size] * settings.hidden_layers
-        self.critic = Mlp([layout.input_size + layout.action_size, *hidden, 1], rng, settings.layer_norm)
+        self.critic = Mlp([layout.input_size + layout.action_size, *hidden, 1], rng)
         self.actor = Mlp([layout.input_size, *hidden, layout.action_size], rng)
         self.target_critic, self.target_actor = copy.deepcopy(self.critic), copy.deepcopy(self.actor)
         # The critic comes first, so an update without the actor touches a prefix of each buffer.

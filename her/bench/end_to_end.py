@@ -25,17 +25,26 @@ from her.envs.task import Task
 from her.errors import HerError
 from her.run.config import resolve
 
+_WORKER = [sys.executable, "-m", "her.bench.end_to_end"]
+
 
 def measure(rounds: int) -> dict[str, float]:
     launcher = shutil.which("mpirun", path=Path(sys.executable).parent) or shutil.which("mpirun")
-    worker = [sys.executable, "-m", __name__]
-    commands = {"one_rank": [*worker, "her"]}
+    commands = {"one_rank": [*_WORKER, "her"]}
     if launcher:
-        commands["two_ranks"] = [launcher, "-n", "2", *worker, "her"]
+        commands["two_ranks"] = [launcher, "-n", "2", *_WORKER, "her"]
     if rival.installed():
-        commands["sb3"] = [*worker, "sb3"]
+        commands["sb3"] = [*_WORKER, "sb3"]
     with contextlib.ExitStack() as stack:
         return median_rates({name: stack.enter_context(_job(c)) for name, c in commands.items()}, rounds)
+
+
+def sb3_seconds_for_10k_steps(rounds: int = 3) -> float:
+    """A unit of time that carries over between machines."""
+    if not rival.installed():
+        raise HerError("This needs Stable-Baselines3: run `pip install '.[bench]'` in the checkout.")
+    with _job([*_WORKER, "sb3"]) as cycle:
+        return 10_000 / median_rates({"sb3": cycle}, rounds)["sb3"]
 
 
 @contextlib.contextmanager

@@ -25,7 +25,7 @@ def machine() -> dict[str, Any]:
 
 
 def run(rounds: int, note: Callable[[str], None]) -> dict[str, Any]:
-    result = machine() | {"rounds": rounds}
+    result: dict[str, Any] = machine() | {"rounds": rounds}
     with thread_limit(1):
         note("Timing the simulator")
         result["simulator"] = {env_id: simulator.measure(env_id, rounds) for env_id in simulator.TASKS}

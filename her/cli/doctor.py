@@ -12,7 +12,11 @@ from pathlib import Path
 from her.errors import HerError
 
 _REINSTALL = "Reinstall with launch/setup.sh, or with `pip install --force-reinstall .` in the checkout."
-_MPI_PROBE = "from her.engine.comm import world; ranks = world(); ranks.note(f'ranks={sum(ranks.allgather(1))}')"
+_MPI_PROBE = """
+from her.engine import comm, mpi
+ranks = comm.world()
+ranks.note(f"ranks={sum(ranks.allgather(1))} cuda={mpi.cuda_aware()}")
+"""
 
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
@@ -67,7 +71,7 @@ def _mpi() -> str:
             f"{launcher} could not start two ranks on {library}: {said or ' '.join(lines[:3])} "
             "Put the mpirun of that library first on PATH, as activating the virtual environment does."
         )
-    return f"{launcher} starts two ranks on {library}{', CUDA-aware' if mpi.cuda_aware() else ''}"
+    return f"{launcher} starts two ranks on {library}{', CUDA-aware' if 'cuda=True' in output else ''}"
 
 
 def _gpu() -> str:

@@ -27,9 +27,11 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     # The same episodes as `her eval` plays with this seed.
     seeds = episode_seeds(EPISODES.parse(options.episodes), SEED.parse(options.seed), Purpose.EVALUATION)
     size, alone = _SIZE.parse(options.size), Communicator()
-    select_backend(window=options.out is None)
+    missing = select_backend(window=options.out is None)
     policy, task = open_trained(options.policy, options.env, options.env_kwargs, alone)
     with contextlib.closing(task):
+        if missing and (options.out is None or hasattr(task.env.unwrapped, "model")):  # other tasks need no OpenGL
+            raise missing
         flags = render(policy, task, seeds, options.out, size)
     outcome = f", {flags.count(1)} successful" if any(flag in (0, 1) for flag in flags) else ""
     alone.note(f"{f'Saved {options.out}' if options.out else 'Played'}: {len(seeds)} episodes{outcome}")

@@ -61,7 +61,7 @@ def join(launched: int) -> Communicator:
 
 
 def cuda_aware() -> bool:
-    """Whether the library takes GPU pointers. Open MPI and MPICH 4 both answer this query."""
+    """Whether the library takes GPU pointers. Open MPI and MPICH 4 both answer this, once started."""
     query = getattr(ctypes.CDLL(library().__file__), "MPIX_Query_cuda_support", None)
     return query is not None and query() == 1
 

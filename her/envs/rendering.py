@@ -51,7 +51,13 @@ def find_backend(window: bool = False) -> str:
     raise InputError(f"No OpenGL backend works here, so nothing can be drawn. {REMEDY}")
 
 
-def select_backend(window: bool) -> None:
-    """Call this before MuJoCo is imported."""
-    os.environ["MUJOCO_GL"] = find_backend(window)
-    os.environ.pop("PYOPENGL_PLATFORM", None)
+def select_backend(window: bool) -> InputError | None:
+    """Call this before MuJoCo is imported. Returns the error to raise if MuJoCo then has to draw."""
+    try:
+        os.environ["MUJOCO_GL"] = find_backend(window)
+    except InputError as error:
+        os.environ.pop("MUJOCO_GL", None)  # a backend that does not work would stop the import
+        return error
+    finally:
+        os.environ.pop("PYOPENGL_PLATFORM", None)
+    return None

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from her.envs.batch import BatchedEnv, Observations
+from her.envs.batch import BatchedEnv, Observations, Step
 from her.errors import HerError
 
 
@@ -46,7 +46,8 @@ def _play_group(
     first = current = envs.reset(seeds)
     running = np.arange(len(seeds))
     _require_finite(first, seeds, running, "at reset")
-    owners, actions, steps = [], [], []
+    owners, actions = [], []
+    steps: list[Step] = []
     while len(running) and len(steps) < horizon:
         chosen = choose(current)
         step = envs.step(decode(chosen), running)

@@ -35,7 +35,7 @@ def _check_vector(space: gym.Space, what: str) -> None:
         )
     if not isinstance(space, spaces.Box | spaces.MultiBinary | spaces.MultiDiscrete | spaces.Discrete):
         raise InputError(f"{what} is a {type(space).__name__} space. Encode it as a Box of numbers.")
-    shape = space.shape
+    shape = space.shape or ()
     if len(shape) > 1 and np.prod(shape) >= 64 and (space.dtype == np.uint8 or len(shape) > 2):
         raise InputError(
             f"{what} looks like an image (shape {shape}), and the networks take state vectors. "

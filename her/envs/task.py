@@ -1,13 +1,14 @@
 """A checked task: how to make it, its spaces and its horizon."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from her.envs import lookup, upstream
-from her.envs.batch import GOAL_KEYS, BatchedEnv, StockEnvs
+from her.envs.batch import GOAL_KEYS, BatchedEnv, Observations, StockEnvs
 from her.envs.rollout import Episode, play
 from her.envs.spaces import check_goal_spaces
 from her.errors import InputError
@@ -27,12 +28,11 @@ class Task:
         max_episode_steps: int | None = None,
         stock: bool = False,
     ) -> None:
-        self._source, self._kwargs = source, kwargs or {}
+        self._source, self._kwargs, self._limit = source, kwargs or {}, max_episode_steps
         self.name = source if isinstance(source, str) else getattr(source, "__name__", "The factory's task")
         self.notes: list[str] = []
         self.env: Any = self.make()  # answers questions about the task; rollouts use copies
         self.horizon = max_episode_steps or _time_limit(self.env) or 0
-        self._limit = max_episode_steps
         check_goal_spaces(self.env, self.name)
         self.actions: gym.spaces.Box = self.env.action_space
         self.shapes = {key: tuple(self.env.observation_space[key].shape) for key in GOAL_KEYS}
@@ -42,8 +42,8 @@ class Task:
         self.robot = self._unchanged_robot()
         self.batched = self.robot and not stock
 
-    def make(self, **extra: Any) -> gym.Env:
-        limit = {"max_episode_steps": limit} if (limit := getattr(self, "_limit", None)) else {}
+    def make(self, **extra: Any) -> Any:
+        limit = {"max_episode_steps": self._limit} if self._limit else {}
         if isinstance(self._source, str):
             return lookup.make_env(self._source, **self._kwargs | limit | extra)
         upstream.load_robotics()
@@ -62,18 +62,18 @@ class Task:
         return StockEnvs(self.make, _STOCK_WIDTH)
 
     def random_episodes(self, count: int, horizon: int, envs: BatchedEnv | None = None) -> list[Episode]:
-        """The same few episodes on every rank and in every run, for checks."""
+        return list(self.each_random_episode(count, horizon, envs))
+
+    def each_random_episode(self, count: int, horizon: int, envs: BatchedEnv | None = None) -> Iterator[Episode]:
+        """The same episodes on every rank and in every run, for checks."""
         rng, box = stream(0, Purpose.CHECK), self.actions
-        envs = envs or StockEnvs(self.make, 1)
-        try:
-            return play(
-                envs,
-                episode_seeds(count, 0, Purpose.CHECK),
-                horizon,
-                lambda seen: rng.uniform(box.low, box.high, (len(seen["observation"]), *box.shape)).astype(box.dtype),
-            )
-        finally:
-            envs.close()
+
+        def choose(observations: Observations) -> np.ndarray:
+            return rng.uniform(box.low, box.high, (1, *box.shape)).astype(box.dtype)
+
+        with contextlib.closing(envs or StockEnvs(self.make, 1)) as envs:
+            for seed in episode_seeds(count, 0, Purpose.CHECK):
+                yield from play(envs, [seed], horizon, choose)
 
     def close(self) -> None:
         self.env.close()
@@ -99,14 +99,20 @@ class Task:
             return False
         from her.envs.simulator import simulator_for
 
+        methods = (getattr(self.env.unwrapped, name) for name in ("compute_reward", "_is_success"))
+        shipped = all(method.__module__.startswith("gymnasium_robotics.") for method in methods)
         # A patched class or a later gymnasium-robotics shows here.
         ours, stock = (self.random_episodes(1, 3, envs)[0] for envs in (simulator_for(self.make().unwrapped), None))
-        same = np.array_equal(ours.success, stock.success) and all(
-            mine.shape == theirs.shape and np.allclose(mine, theirs, rtol=0, atol=1e-9)
-            for mine, theirs in zip(
-                [ours.rewards, *ours.observations.values()],
-                [stock.rewards, *stock.observations.values()],
-                strict=True,
+        same = (
+            shipped
+            and np.array_equal(ours.success, stock.success)
+            and all(
+                mine.shape == theirs.shape and np.allclose(mine, theirs, rtol=0, atol=1e-9)
+                for mine, theirs in zip(
+                    [ours.rewards, *ours.observations.values()],
+                    [stock.rewards, *stock.observations.values()],
+                    strict=True,
+                )
             )
         )
         if not same:

@@ -5,7 +5,6 @@ import itertools
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
 
@@ -13,9 +12,9 @@ _relu_backward = torch.ops.aten.threshold_backward.grad_input
 class Mlp(nn.Module):
     """Linear layers with ReLU between them."""
 
-    def __init__(self, sizes: list[int], rng: np.random.Generator, layer_norm: bool = False) -> None:
+    def __init__(self, sizes: list[int], rng: np.random.Generator) -> None:
         super().__init__()
-        self.sizes, self.layer_norm = sizes, layer_norm
+        self.sizes = sizes
         self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
         for inputs, outputs in itertools.pairwise(sizes):
             limit = np.sqrt(6 / (inputs + outputs))  # Glorot's uniform
@@ -29,8 +28,7 @@ class Mlp(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         *hidden, (last_weight, last_bias) = self.layers()
         for weight, bias in hidden:
-            x = x @ weight + bias
-            x = (functional.layer_norm(x, x.shape[-1:]) if self.layer_norm else x).relu()
+            x = (x @ weight + bias).relu()
         return x @ last_weight + last_bias
 
 
@@ -46,8 +44,7 @@ class MlpPass:
         self._outputs = [new(batch_size, size) for size in mlp.sizes[1:]]
         self._slopes = [new(batch_size, size) for size in mlp.sizes[1:-1]]
         self._ones = new(batch_size).fill_(1)
-        self._layer_norm = mlp.layer_norm
-        self._norms: list = [None] * len(layers)
+        self._inputs: list[Tensor] = []
 
     def forward(self, x: Tensor) -> Tensor:
         self._inputs = []
@@ -55,8 +52,6 @@ class MlpPass:
             self._inputs.append(x)
             x = torch.addmm(self._biases[index], x, self._weights[index], out=out)
             if index < len(self._slopes):
-                if self._layer_norm:
-                    x, *self._norms[index] = torch.native_layer_norm(x, x.shape[-1:], None, None, 1e-5)
                 x.relu_()
         return x
 
@@ -73,14 +68,4 @@ class MlpPass:
             if index > 0:
                 slope = torch.mm(slope, self._weights[index].T, out=self._slopes[index - 1])
                 _relu_backward(slope, self._inputs[index], 0, grad_input=slope)
-                if self._layer_norm:
-                    slope = torch.ops.aten.native_layer_norm_backward(
-                        slope,
-                        self._outputs[index - 1],
-                        slope.shape[-1:],
-                        *self._norms[index - 1],
-                        None,
-                        None,
-                        [True, False, False],
-                    )[0]
         return slope

@@ -59,7 +59,7 @@ class Policy:
         return actions.astype(low.dtype).clip(low, high)  # rounding must not leave the box
 
     def save(self, path: Path) -> None:
-        state = {"kind": _KIND, "shapes": self.shapes, "recipe": dataclasses.asdict(self.recipe)}
+        state: storage.State = {"kind": _KIND, "shapes": self.shapes, "recipe": dataclasses.asdict(self.recipe)}
         state |= {"origin": self.origin, "layers": len(self.layers), "mean": self.mean, "std": self.std}
         state |= {"action_low": self.low, "action_high": self.high}
         for index, (weight, bias) in enumerate(self.layers):

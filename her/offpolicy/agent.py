@@ -14,9 +14,10 @@ from her.offpolicy.collector import Collector
 from her.offpolicy.memory import require_memory
 from her.offpolicy.settings import HindsightSettings
 from her.offpolicy.trainer import Learner, Trainer
+from her.replay.audit import Auditor
+from her.replay.hindsight import Judge
 from her.replay.robot_judge import RobotJudge
 from her.replay.store import EpisodeStore, Packed, unpack
-from her.replay.task_judge import TaskJudge
 from her.storage import State
 
 _MOST_AUTO_UPDATES = 500
@@ -37,6 +38,7 @@ class HindsightAgent:
     ) -> None:
         self.steps = self.updates = self.cycles = self.last_cycle_steps = 0
         self.losses: dict[str, float] = {}
+        self._told: set[str] = set()
         self._settings, self._task, self._context, self._world = settings, task, context, context.world
         self._shapes = shapes = Shapes(task, settings)
         self._capacity, self._dealt = settings.replay_size, 0
@@ -52,9 +54,10 @@ class HindsightAgent:
                     f"A cycle has too few episodes for {context.learners} learners. "
                     "Raise episodes_per_cycle, or lower --learners."
                 )
-            self._judge = RobotJudge(task.env.unwrapped) if task.robot else TaskJudge(task.env, task.name)
-            if not task.robot:
-                self._judge.audit(task.random_episodes(3, min(task.horizon, 200)))
+            self._auditor = None if task.robot else Auditor(task)
+            self._judge: Judge = self._auditor.judge if self._auditor else RobotJudge(task.env.unwrapped)
+            if self._auditor:
+                self._auditor.check_at_start()
             # Other tasks' rewards are Python code, so their replay stays on the host.
             replay_device = context.device if task.robot else torch.device("cpu")
             updates = settings.updates_per_cycle or _MOST_AUTO_UPDATES
@@ -96,7 +99,8 @@ class HindsightAgent:
         """Called on rank 0, whose state is every learner's."""
         assert self._trainer
         layout = [self._world.size, self._context.learners]
-        own = {"layout": layout, "replay_size": self._capacity, "findings": self._judge.findings}
+        findings = self._auditor.judge.findings if self._auditor else {}
+        own = {"layout": layout, "replay_size": self._capacity, "findings": findings}
         return own | {name: getattr(self, name) for name in _COUNTERS} | self._trainer.state()
 
     def experience(self) -> Iterator[State]:
@@ -117,13 +121,15 @@ class HindsightAgent:
 
     def _collect(self) -> list[Episode]:
         episodes = self._collector.collect(self.policy, self.cycles) if self._collector else []
-        self._judge.audit(episodes)
+        if self._auditor:
+            self._auditor.audit(episodes)
         return episodes
 
     def _store(self, episodes: list[Episode]) -> None:
         self._share_findings()
         with self._world.together():
-            packed = [self._shapes.columns.pack(episode, *self._judge.describe(episode)) for episode in episodes]
+            described = [self._auditor.describe(episode) if self._auditor else () for episode in episodes]
+        packed = [self._shapes.columns.pack(episode, *more) for episode, more in zip(episodes, described, strict=True)]
         self.last_cycle_steps = sum(self._world.allgather(sum(map(len, episodes))))
         self.steps += self.last_cycle_steps
         if self._context.split:
@@ -152,8 +158,12 @@ class HindsightAgent:
         self.updates += updates
 
     def _share_findings(self) -> None:
-        for note in self._judge.adopt(self._world.allgather(self._judge.findings)):
-            self._world.note(note)
+        if self._auditor:
+            self._auditor.judge.adopt(self._world.allgather(self._auditor.judge.findings))
+            for note in self._auditor.notes():
+                if note not in self._told:
+                    self._told.add(note)
+                    self._world.note(note)
 
     def _publish_policy(self) -> None:
         if self._trainer:
@@ -171,6 +181,7 @@ class HindsightAgent:
     def _restore(self, saved: State) -> None:
         for name in _COUNTERS:
             setattr(self, name, saved[name])
-        self._judge.findings |= saved["findings"]
+        if self._auditor and saved["findings"]:
+            self._auditor.judge.adopt([saved["findings"]])
         if self._trainer:
             self._trainer.restore(saved)

@@ -11,6 +11,7 @@ from her.envs.task import Task
 from her.nets.inputs import InputRecipe
 from her.nets.normaliser import Normaliser
 from her.offpolicy import reach
+from her.offpolicy.mirror import Mirror
 from her.offpolicy.settings import HindsightSettings
 from her.replay.hindsight import Hindsight, Judge, Transitions
 from her.replay.store import Columns, EpisodeStore
@@ -32,7 +33,7 @@ class BatchLayout:
 
 
 class Shapes:
-    """The sizes that follow from a task and its settings."""
+    """The sizes and aids that follow from a task and its settings."""
 
     def __init__(self, task: Task, settings: HindsightSettings) -> None:
         observation, goal = (math.prod(task.shapes[key]) for key in ("observation", "desired_goal"))
@@ -41,6 +42,7 @@ class Shapes:
         self.recipe = InputRecipe(settings.goal_input, settings.observation_clip, settings.normalised_clip)
         self.features = self.recipe.width(observation, goal)
         self.reach = None if index is None else reach.ReachFirst(index, observation)
+        self.mirror = Mirror(task.env, self.columns) if settings.mirror else None
         self.layout = BatchLayout(self.features + (reach.EXTRA_INPUTS if self.reach else 0), actions)
 
 
@@ -63,6 +65,9 @@ class Batches:
         # In pieces, so that the intermediate tensors stay small.
         for part in batches.split(max(_PIECE // size, 1) if batches.is_cpu else updates):
             steps = self._hindsight.sample(self.store, len(part) * (size - reaching), rng)
+            if self._shapes.mirror:
+                self._shapes.mirror.reflect_(steps.now[::2])
+                self._shapes.mirror.reflect_(steps.after[::2])
             part[:, reaching:] = self._packed(steps).unflatten(0, (len(part), -1))
             if aid and reaching:
                 steps, point = aid.sample(self.store, len(part) * reaching, rng)
@@ -86,7 +91,7 @@ class Batches:
             packed[:, span.start : span.start + shapes.features] = inputs
         packed[:, layout.action] = steps.now[:, shapes.columns.action]
         packed[:, layout.reward] = steps.reward[:, None]
-        packed[:, layout.discount] = ~steps.terminal[:, None] * self._settings.gamma
+        packed[:, layout.discount] = ~steps.terminal[:, None] * (self._settings.gamma or 0.0)
         return packed
 
 

@@ -8,6 +8,7 @@ from typing import Self
 from her.envs.task import Task
 from her.errors import InputError
 from her.nets.inputs import GoalInput
+from her.offpolicy import mirror
 from her.replay.hindsight import Strategy
 from her.settings import setting
 
@@ -44,6 +45,7 @@ class HindsightSettings:
         unset="off",
     )
     reach_share: float = setting(0.3, "reach-first: share of samples that learn to reach", above=0, high=0.9)
+    mirror: bool = setting(False, "Fetch with an object: reflect half of the samples left to right")
 
     def for_task(self, task: Task) -> Self:
         """Checks these settings against the task and fills in what depends on its horizon."""
@@ -61,6 +63,10 @@ class HindsightSettings:
             raise InputError(
                 f"Reach-first needs a 3-D position as the goal, and gripper_index at most {observation - 3}. "
                 "Set gripper_index to off for this task."
+            )
+        if self.mirror and not mirror.applies_to(task.env):
+            raise InputError(
+                f"mirror needs the observations of a Fetch task with an object. Turn it off for {task.name}."
             )
         return dataclasses.replace(
             self,

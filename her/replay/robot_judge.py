@@ -1,13 +1,9 @@
 """The Fetch and Hand rewards in torch, so that relabelling stays on the learner's device."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-
-from her.envs.rollout import Episode
-from her.replay.store import Ending
 
 
 class RobotJudge:
@@ -17,7 +13,6 @@ class RobotJudge:
 
     def __init__(self, env: Any) -> None:
         self._env = env
-        self.findings: dict[str, Any] = {}
 
     def __call__(self, achieved: Tensor, goal: Tensor, infos: list[str]) -> tuple[Tensor, None]:
         env, sparse = self._env, self._env.reward_type == "sparse"
@@ -33,15 +28,6 @@ class RobotJudge:
         if sparse:
             return ((distance < env.distance_threshold) & (angle < env.rotation_threshold)).double() - 1, None
         return -(10 * distance + angle), None
-
-    def audit(self, episodes: Sequence[Episode]) -> None:
-        pass
-
-    def adopt(self, findings: Sequence[dict[str, Any]]) -> list[str]:
-        return []
-
-    def describe(self, episode: Episode) -> tuple[Ending, list[str]]:
-        return Ending.NONE, []
 
 
 def _euler_angles(quaternion: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -30,7 +30,7 @@ class Columns:
         self.reward, self.ending = self.action.stop, self.action.stop + 1
         self.width = self.ending + 1
 
-    def pack(self, episode: Episode, ending: Ending, infos: list[str]) -> "Packed":
+    def pack(self, episode: Episode, ending: Ending = Ending.NONE, infos: Sequence[str] = ()) -> "Packed":
         rows = np.zeros((len(episode) + 1, self.width), np.float32)
         spans = {
             "observation": self.observation,
@@ -42,7 +42,7 @@ class Columns:
         rows[:-1, self.action] = episode.actions
         rows[:-1, self.reward] = episode.rewards
         rows[-2, self.ending] = ending
-        return Packed(rows, infos)
+        return Packed(rows, list(infos))
 
 
 class Packed(NamedTuple):

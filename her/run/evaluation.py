@@ -38,7 +38,8 @@ def measure(
     policy: Policy, envs: BatchedEnv, horizon: int, seeds: Sequence[int], ranks: Communicator
 ) -> dict[str, Any]:
     """Plays one episode a seed, without noise, shared out among the ranks. All ranks get the result."""
-    own, records = seeds[ranks.rank :: ranks.size], []
+    own = seeds[ranks.rank :: ranks.size]
+    records: list[dict[str, Any]] = []
     with ranks.together():
         for start in range(0, len(own), envs.width):
             for episode in play(envs, own[start : start + envs.width], horizon, policy.act):

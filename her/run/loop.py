@@ -48,15 +48,16 @@ class Loop:
         self._log: MetricsLog | None = None
         self._progress: Progress | None = None
 
-    def run(self, signals: StopSignals) -> None:
+    def run(self, signals: StopSignals, extended: bool) -> None:
+        """`extended` says that the total was changed, which goes on past an earlier stop at success."""
         settings, algorithm, world = self._settings, self._algorithm, self._world
         with contextlib.ExitStack() as stack:
             with world.together():
                 envs = stack.enter_context(contextlib.closing(self._task.copies()))
                 if world.rank == 0:
                     self._log = MetricsLog(self._folder, self.rows)
-            if algorithm.steps >= settings.steps or self._succeeded():
-                world.note("This run has finished. To extend it, raise --steps or --stop-at-success.")
+            if algorithm.steps >= settings.steps or (self._succeeded() and not extended):
+                world.note("This run has finished. To extend it, give a new total with --steps.")
                 return
             if world.rank == 0:
                 self._progress = Progress(settings.progress, algorithm.steps, settings.steps)

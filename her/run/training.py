@@ -89,7 +89,7 @@ def train_since(config: Config, launched: float) -> Run:
         path = "batched" if task.batched else "stock"
         world.note(f"{verb} {settings.algo} on {task.name} in {out}: {ranks}, {path} simulator, device {device}")
         loop = Loop(settings, task, algorithm, world, out, record, launched)
-        loop.run(signals)
+        loop.run(signals, extended=saved_run is not None and settings.steps != saved_run["settings"]["steps"])
     rate = loop.rows[-1]["success_rate"] if loop.rows else None
     return Run(out, algorithm.steps, rate, loop.rows, algorithm.policy)
 

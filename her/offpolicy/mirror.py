@@ -1,0 +1,35 @@
+"""Fetch is left-right symmetric, so the mirror image of a stored step is a step that could have happened."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from her.replay.store import Columns
+
+# Places in the observation of a Fetch task with an object.
+_Y_POSITIONS = [1, 4]  # of the gripper and the object
+_NEGATED = [7, 11, 13, 15, 17, 19, 21]  # y offset, roll and yaw, y speeds, and spins about x and z
+_FINGERS, _OTHER_FINGERS = [9, 10, 23, 24], [10, 9, 24, 23]
+
+
+def applies_to(env: Any) -> bool:
+    shapes = env.observation_space["observation"].shape, env.action_space.shape
+    return getattr(env.unwrapped, "has_object", False) and shapes == ((25,), (4,))
+
+
+class Mirror:
+    def __init__(self, env: Any, columns: Columns) -> None:
+        y_positions = [*_Y_POSITIONS, columns.achieved.start + 1, columns.desired.start + 1]
+        self._order = torch.arange(columns.width)
+        self._order[_FINGERS] = torch.tensor(_OTHER_FINGERS)
+        self._sign, self._offset = torch.ones(columns.width), torch.zeros(columns.width)
+        self._sign[[*y_positions, *_NEGATED, columns.action.start + 1]] = -1
+        self._offset[y_positions] = 2 * float(env.unwrapped.initial_gripper_xpos[1])
+
+    def reflect_(self, rows: Tensor) -> None:
+        """Reflects replay rows [n, width] in the arm's plane."""
+        order, sign, offset = (
+            part.to(rows.device, non_blocking=True) for part in (self._order, self._sign, self._offset)
+        )
+        rows.copy_(torch.addcmul(offset, rows[:, order], sign))

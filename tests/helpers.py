@@ -1,0 +1,94 @@
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import her
+from her import storage
+from her.algos import ddpg_her
+from her.engine.comm import Communicator
+from her.engine.context import Context
+from her.envs.task import Task
+from her.run.config import resolve
+from her.run.metrics import read_metrics
+
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
+MPIRUN = os.environ.get("HER_TEST_MPIRUN") or shutil.which("mpirun", path=Path(sys.executable).parent) or "mpirun"
+
+# Small enough that a cycle takes milliseconds.
+TINY = {"hidden_size": 32, "hidden_layers": 2, "batch_size": 64, "episodes_per_cycle": 4, "updates_per_cycle": 10}
+TINY |= {"eval_every": 480, "eval_episodes": 10, "replay_size": 6000, "device": "cpu"}
+# Enough to learn the toy tasks.
+LEARNS = TINY | {"steps": 4000, "updates_per_cycle": 25, "learning_rate": 3e-3, "eval_every": 10**6}
+LEARNS |= {"eval_episodes": 50, "gamma": 0.8}
+
+
+def train(env, out, base=TINY, **settings):
+    return her.train(her.Config(env, out, **base | settings))
+
+
+def agent_for(env, device="cpu", **settings):
+    task = Task(env)
+    resolved = resolve(TINY | settings, env if task.robot else None)[1].for_task(task)
+    return ddpg_her.build(resolved, task, Context(Communicator(), 1, torch.device(device), seed=0))
+
+
+def flags(base=TINY, **settings):
+    return [f"--{name}={value}" for name, value in (base | settings).items()]
+
+
+def start(*arguments, ranks=1, program=("-m", "her"), env=None, **options):
+    launcher = [*MPIRUN.split(), "-n", str(ranks)] if ranks > 1 else []
+    path = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
+    environ = os.environ | {"PYTHONPATH": path} | (env or {})
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    command = [*launcher, sys.executable, *map(str, (*program, *arguments))]
+    return subprocess.Popen(command, env=environ, text=True, **pipes | options)
+
+
+def finish(job, status=0, timeout=600):
+    """Waits for the job. A status of None means any failure."""
+    try:
+        out, err = job.communicate(timeout=timeout)
+    finally:
+        job.terminate()
+    assert job.returncode != 0 if status is None else job.returncode == status, f"{job.returncode}\n{out}\n{err}"
+    return subprocess.CompletedProcess(job.args, job.returncode, out, err)
+
+
+def run(*arguments, status=0, **options):
+    return finish(start(*arguments, **options), status)
+
+
+def wait_until(condition, job, timeout=120):
+    deadline = time.monotonic() + timeout
+    while not condition():
+        assert job.poll() is None, job.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def saved_state(folder):
+    return storage.read_state(folder / "checkpoint/algorithm.safetensors", "checkpoint", 1)
+
+
+def saved_episodes(folder):
+    """Every stored episode of every rank, as bytes."""
+    from her.replay.store import unpack
+
+    files = (folder / "checkpoint").glob("replay-*")
+    return sorted(e.rows.tobytes() for file in files for e in unpack(storage.read_state(file, "checkpoint", 1)))
+
+
+def assert_same_run(first, second, metrics=True):
+    np.testing.assert_equal(saved_state(first), saved_state(second))
+    assert saved_episodes(first) == saved_episodes(second)
+    if metrics:
+        ours, theirs = ([row | {"seconds": 0} for row in read_metrics(folder)] for folder in (first, second))
+        assert ours == theirs

@@ -1,0 +1,168 @@
+import json
+import os
+import pty
+import shutil
+
+import imageio_ffmpeg
+import numpy as np
+import pytest
+import torch
+from helpers import finish, flags, run, start, train
+
+import her
+from her.cli import main
+from her.engine.device import choose_device
+from her.envs import rendering
+from her.run.config import read_config
+from her.run.curves import Curve, band, find_runs, group_seeds
+from her.run.evaluation import wilson_interval
+
+
+def her_command(*arguments):
+    return main([str(argument) for argument in arguments])
+
+
+def test_train_reads_every_spelling_of_its_flags(tmp_path, capsys):
+    extra = ["--steps", "1e2", "--replay_size", "1_000", "--return-min", "-1e3", "--cuda-graphs"]
+    task = ["--env", "toys:Point-v0", "--env-kwargs", "size=3", "threshold=0.5"]
+    assert her_command("train", *task, "--out", tmp_path, *flags(device="auto"), *extra) == 0
+    expected = {"steps": 100, "replay_size": 1000, "return_min": -1000, "cuda_graphs": True}
+    expected["env_kwargs"] = {"size": 3, "threshold": 0.5}
+    assert expected.items() <= read_config(tmp_path / "config.toml").items()
+    out, err = capsys.readouterr()
+    assert out == ""
+    assert "(auto: " in err
+    assert "144/100 steps  success " in err
+    assert "\x1b" not in err
+    assert her.evaluate(tmp_path, episodes=1)["episodes"] == 1  # with the saved keyword arguments
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["trian"], "Did you mean train?"),
+        (["train"], "Pass --env"),
+        (["train", "--env", "toys:Point-v0", "--batchsize", "3"], "Did you mean --batch-size?"),
+        (["train", "--env", "toys:Point-v0", "--steps", "-5"], "at least 1"),
+        (["train", "--env", "toys:Point-v0", "--env-kwargs", "size"], "KEY=VALUE"),
+        (["train", "--resume", "a", "--out", "b"], "stays in its folder"),
+        (["eval", "nowhere"], "no policy file at nowhere"),
+        (["eval", "nowhere", "--episodes", "0"], "at least 1"),
+        (["render", "nowhere", "--out", "x.avi"], ".mp4 or .gif"),
+        (["plot", "nowhere", "--out", "x.png"], "holds no run"),
+    ],
+)
+def test_bad_input_exits_with_2_and_a_remedy(arguments, message, capsys):
+    assert her_command(*arguments) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_the_bar_shows_under_mpirun_on_a_terminal(tmp_path):
+    ours, theirs = pty.openpty()
+    finish(start("train", "--env=toys:Point-v0", "--out", tmp_path, *flags(steps=480), ranks=2, stderr=theirs))
+    shown = os.read(ours, 65536).decode(errors="replace")
+    assert all(part in shown for part in ("━", "\x1b[2K", "480/480 steps  success 0.", "steps/s", "left"))
+
+
+def test_eval_prints_one_json_object(point_run, capsys):
+    assert her_command("eval", point_run.out, "--episodes", "20", "--seed", "3", "--json") == 0
+    result = json.loads(capsys.readouterr().out)
+    successes = sum(episode["success"] for episode in result["per_episode"])
+    assert (result["episodes"], result["success_rate"]) == (20, successes / 20)
+    assert result["interval"] == list(wilson_interval(successes, 20))
+
+    # Anyone can replay a listed episode from its seed.
+    listed, env, policy = result["per_episode"][4], her.make_env("toys:Point-v0"), her.load_policy(point_run.out)
+    observation, total = env.reset(seed=listed["seed"])[0], 0
+    for _ in range(12):
+        observation, reward, _, _, info = env.step(policy.act(observation))
+        total += reward
+    distance = np.linalg.norm(observation["achieved_goal"] - observation["desired_goal"])
+    assert (listed["return"], listed["final_distance"], listed["success"]) == (total, distance, info["is_success"])
+
+
+@pytest.mark.parametrize(
+    ("successes", "trials", "interval"), [(90, 100, (0.8256, 0.9448)), (0, 10, (0, 0.2775)), (200, 200, (0.9812, 1))]
+)
+def test_wilson_interval(successes, trials, interval):
+    assert wilson_interval(successes, trials) == pytest.approx(interval, abs=1e-4)
+
+
+def frames(video):
+    reader = imageio_ffmpeg.read_frames(video)
+    width, height = next(reader)["size"]
+    return np.array([np.frombuffer(frame, np.uint8).reshape(height, width, 3) for frame in reader])
+
+
+def test_render_draws_a_robot_without_a_display(reach_run, tmp_path):
+    video, environ = tmp_path / "new folder" / "é.mp4", {"DISPLAY": "", "MUJOCO_GL": ""}
+    job = run("render", reach_run.out, "--out", video, "--episodes=1", "--size=64", env=environ)
+    assert "Traceback" not in job.stderr
+    film = frames(video)
+    assert film.shape == (51, 64, 64, 3)
+    assert film[0].std() > 10
+    assert np.abs(film[0].astype(int) - film[-1]).max() > 30
+
+
+@pytest.mark.parametrize("name", ["a.gif", "a.mp4"])
+def test_render_takes_frames_of_any_size_from_a_task_without_opengl(name, point_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(rendering, "works", lambda backend: False)
+    assert her_command("render", point_run.out, "--out", tmp_path / name, "--episodes=2") == 0
+    assert len(frames(tmp_path / name)) == 26
+    assert [file.name for file in tmp_path.iterdir()] == [name]
+
+
+def test_render_names_what_to_install(reach_run, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(rendering, "works", lambda backend: False)
+    assert her_command("render", reach_run.out, "--out", tmp_path / "a.gif") == 2
+    assert "apt install libosmesa6" in capsys.readouterr().err
+    assert her_command("render", reach_run.out) == 2
+    assert "no display" in capsys.readouterr().err
+
+
+def test_tasks_lists_current_ids(capsys):
+    assert her_command("tasks") == 0
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert ["FetchPush-v4", "sparse", "50"] in rows
+    assert ["HandManipulatePenDense-v1", "dense", "100"] in rows
+
+
+def test_doctor_checks_each_part(capsys):
+    assert her_command("doctor") == 0
+    verdicts = {line.split()[1]: line.split()[0] for line in capsys.readouterr().out.splitlines()}
+    gpu = "ok" if torch.cuda.is_available() else "absent"
+    assert verdicts == {"versions": "ok", "simulator": "ok", "MPI": "ok", "GPU": gpu, "rendering": "ok"}
+
+
+def test_cuda_without_a_gpu_is_a_clear_error(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert her_command("train", "--env=toys:Point-v0", "--out", tmp_path / "run", "--device=cuda") == 2
+    assert her_command("bench", "--device=cuda") == 2
+    assert capsys.readouterr().err.count("Use --device cpu") == 2
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_rank_takes_the_gpu_for_its_place_on_the_host(monkeypatch):
+    chosen = []
+    fakes = {"is_available": lambda: True, "device_count": lambda: 2, "set_device": chosen.append}
+    for name, fake in (fakes | {"get_device_name": lambda device: "GPU"}).items():
+        monkeypatch.setattr(torch.cuda, name, fake)
+    assert [choose_device("auto", place)[1] for place in range(3)] == [f"cuda:{i} (auto: GPU)" for i in (0, 1, 0)]
+    assert [device.index for device in chosen] == [0, 1, 0]
+
+
+def test_plot_groups_seeds_and_names_what_differs(point_run, tmp_path):
+    shutil.copytree(point_run.out, tmp_path / "a")
+    train("toys:Point-v0", tmp_path / "b", steps=480, seed=1)
+    train("toys:Point-v0", tmp_path / "c", steps=480, relabel="none")
+    groups = group_seeds(find_runs([tmp_path]))["toys:Point-v0"]
+    sizes = {label: len(group) for label, group in groups.items()}
+    assert sizes == {"ddpg-her default relabel=future": 2, "ddpg-her default relabel=none": 1}
+    assert her_command("plot", tmp_path, "--out", tmp_path / "curves.png") == 0
+    assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_band_is_the_range_and_median_of_the_runs_that_got_there():
+    runs = [[(0, 0.0), (10, 1.0)], [(0, 0.2), (5, 0.2), (10, 0.4)], [(0, 0.9), (5, 0.9)]]
+    xs, spread = band([Curve(None, {}, [{"x": x, "y": y} for x, y in run]) for run in runs], "x", "y")
+    np.testing.assert_allclose([xs, *spread], [[0, 5, 10], [0, 0.2, 0.4], [0.2, 0.5, 0.7], [0.9, 0.9, 1]])

@@ -1,0 +1,80 @@
+"""These need a real GPU, apart from the last two."""
+
+import contextlib
+
+import pytest
+import torch
+from helpers import LEARNS, flags, run, train
+
+import her
+from her.bench import cuda
+from her.bench.update import paper_learner, random_batches
+from her.engine.graphs import Captured
+from her.run.metrics import read_metrics
+
+gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+@gpu
+def test_cuda_agrees_with_the_cpu_eagerly_and_as_graphs():
+    result = cuda.measure(torch.device("cuda", 0), rounds=1)
+    assert result["agrees"], result
+    assert result["captured"]
+
+
+@gpu
+def test_an_update_never_waits_for_the_gpu():
+    learner, batch = paper_learner(torch.device("cuda")), random_batches(1)[0].cuda()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        learner.update(batch, with_actor=True)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert learner.adam.counts.tolist() == [1, 1]
+
+
+@gpu
+@pytest.mark.parametrize("graphs", [False, True])
+def test_cuda_learns_and_its_run_resumes_on_the_cpu(graphs, tmp_path):
+    first = train("toys:Point-v0", tmp_path, LEARNS, device="cuda", cuda_graphs=graphs)
+    assert first.success_rate >= 0.9
+    assert her.train(her.Config(resume=tmp_path, device="cpu", steps=first.steps + 100)).success_rate >= 0.9
+
+
+@gpu
+@pytest.mark.parametrize("learners", ["all", "1"])
+def test_two_ranks_learn_reach_on_cuda(learners, tmp_path):
+    options = flags({}, env="FetchReach-v4", device="cuda", cuda_graphs=True, learners=learners)
+    run("train", "--out", tmp_path, *options, ranks=2)
+    assert read_metrics(tmp_path)[-1]["success_rate"] == 1
+
+
+def test_the_check_against_the_cpu_notices_a_wrong_learner(monkeypatch):
+    def skewed(device, graphs=None):
+        learner = paper_learner(device)
+        if graphs is not None:
+            learner.bounds[1] = -5
+        return learner
+
+    monkeypatch.setattr(cuda, "paper_learner", skewed)
+    monkeypatch.setattr(cuda, "median_rates", lambda contestants, rounds: {})
+    result = cuda.measure(torch.device("cpu"), rounds=1)
+    assert (result["errors"]["eager"], result["errors"]["replay"], result["agrees"]) == (0, 0, False)
+
+
+def test_a_failed_capture_falls_back_to_eager_and_loses_no_call(monkeypatch):
+    class Stream:
+        def wait_stream(self, other):
+            pass
+
+    def refuse(*arguments, **options):
+        raise RuntimeError("not capturable")
+
+    fakes = {"Stream": Stream, "current_stream": Stream, "stream": contextlib.nullcontext}
+    for name, fake in (fakes | {"CUDAGraph": object, "graph": refuse}).items():
+        monkeypatch.setattr(torch.cuda, name, fake)
+    calls, notes = [], []
+    function = Captured(lambda: calls.append(1), notes.append)
+    for _ in range(6):
+        function()
+    assert (len(calls), len(notes), function.captured) == (6, 1, False)

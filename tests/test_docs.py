@@ -1,0 +1,64 @@
+"""The docs' examples run, and their lists are whole."""
+
+import re
+import shlex
+import shutil
+
+import pytest
+from helpers import ROOT
+
+import her
+from her.cli import COMMANDS, main
+from her.run.config import CHANGEABLE, RunSettings, known_settings, resolve
+from her.settings import as_table
+
+DOCS = ROOT / "docs"
+
+
+def blocks(page, language):
+    return re.findall(rf"(?s)```{language}\n(.*?)```", (DOCS / page).read_text())
+
+
+def test_the_own_task_page_works_as_written(tmp_path, monkeypatch, capsys):
+    task, script = blocks("own-task.md", "python")
+    assert task == (DOCS / "examples/puck.py").read_text()
+    (tmp_path / "puck.py").write_text(task)
+    monkeypatch.chdir(tmp_path)
+    for line in blocks("own-task.md", "sh")[0].splitlines():
+        assert main(shlex.split(line)[1:]) == 0
+    exec(script, {})
+    out, err = capsys.readouterr()
+    assert float(re.search(r"success rate (\S+)", out)[1]) >= 0.9
+    assert float(out.splitlines()[-1]) >= 0.9
+    assert "row by row" not in err
+
+
+def test_the_interface_page_lists_the_surface_and_its_example_works(monkeypatch, capsys):
+    page = (DOCS / "interface.md").read_text()
+    assert set(re.findall(r"\| `her\.(\w+)", page)) == set(her.__all__)
+    assert set(re.findall(r"\bher (\w+)", blocks("interface.md", "")[0])) == set(COMMANDS)
+    monkeypatch.chdir(ROOT)
+    exec(blocks("interface.md", "python")[0], {})
+    assert capsys.readouterr().out == "1.0\n"
+
+
+def test_the_settings_page_has_every_setting_with_its_default():
+    rows = dict(re.findall(r"(?m)^\| `(\w+)` \| (.*?) \|", (DOCS / "settings.md").read_text()))
+    defaults = as_table(RunSettings(), resolve({}, None)[1])
+    assert rows == {name: str(defaults[name]).lower() for name in known_settings()}
+    resume = (DOCS / "training.md").read_text().partition("A resume may change")[2].partition(".")[0]
+    assert set(re.findall(r"`(\w+)`", resume)) == CHANGEABLE
+
+
+def test_links_lead_somewhere():
+    pages = [ROOT / "README.md", *DOCS.glob("*.md")]
+    links = [page.parent / link for page in pages for link in re.findall(r"\]\(([^):#]+)[#)]", page.read_text())]
+    assert len(links) > 10
+    assert [link for link in links if not link.exists()] == []
+
+
+@pytest.mark.parametrize("task", ["FetchReach-v4", "FetchPush-v4", "FetchPickAndPlace-v4"])
+def test_a_shipped_policy_still_solves_its_task(task, tmp_path):
+    # A dependency that changes the physics shows here.
+    policy = shutil.copy(ROOT / f"assets/policies/{task}.safetensors", tmp_path)
+    assert her.evaluate(policy, episodes=10, seed=1)["success_rate"] >= 0.8

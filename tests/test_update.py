@@ -1,0 +1,186 @@
+"""The maths of one update."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import agent_for
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from her.algos.ddpg_her import Learner, Settings
+from her.bench.update import flops, paper_learner
+from her.engine.comm import Communicator
+from her.engine.context import Context
+from her.nets.inputs import InputRecipe, rotation_between
+from her.nets.normaliser import Normaliser
+from her.offpolicy.batches import BatchLayout, return_bounds
+from her.offpolicy.collector import explore
+
+
+def learner_for(layout, device="cpu", seed=0, **settings):
+    return Learner(Settings(**settings), layout, Context(Communicator(), 1, torch.device(device), seed))
+
+
+def set_layers(network, *layers):
+    with torch.no_grad():
+        for (weight, bias), (new_weight, new_bias) in zip(network.layers(), layers, strict=True):
+            weight.copy_(torch.tensor(new_weight))
+            bias.fill_(new_bias)
+
+
+def test_losses_match_values_worked_out_by_hand():
+    learner = learner_for(
+        BatchLayout(1, 1), hidden_size=1, hidden_layers=1, batch_size=4, action_penalty=2.0, actor_every=1
+    )
+    set_layers(learner.actor, ([[0.0]], 0), ([[0.0]], np.arctanh(0.5)))  # always 0.5
+    set_layers(learner.target_actor, ([[0.0]], 0), ([[0.0]], np.arctanh(-0.25)))
+    set_layers(learner.critic, ([[1.0], [2.0]], 0), ([[-1.0]], 0))  # -relu(s + 2a)
+    set_layers(learner.target_critic, ([[2.0], [4.0]], 0), ([[-1.0]], 1))  # 1 - relu(2s + 4a)
+    learner.bounds.copy_(torch.tensor([-5.0, 0.0]))
+    # s, a, s', unused, reward, discount                Q      Q'    target
+    batch = torch.tensor(
+        [
+            [1.0, 0.5, 2.0, 0, -1, 0.5],  #            -2      -2    -2
+            [2.0, 1.0, 9.0, 0, -1, 0.5],  #            -4     -16    -9, clipped to -5
+            [0.0, -1.0, 0.0, 0, 0, 0.5],  #             0       1    0.5, clipped to 0
+            [3.0, 0.0, 9.0, 0, -1, 0.0],  # terminal   -3     -16    -1
+        ]
+    )
+    critic_loss = (0 + 1 + 0 + 4) / 4
+    actor_loss = (2 + 3 + 1 + 4) / 4 + 2.0 * 0.25
+    assert [loss.item() for loss in learner.losses(batch)] == pytest.approx([critic_loss, actor_loss])
+    reported = learner.learn(batch[None], done=0)
+    assert reported == pytest.approx({"critic_loss": critic_loss, "actor_loss": actor_loss, "mean_q": -9 / 4})
+
+
+@given(
+    sizes=st.tuples(st.integers(1, 9), st.integers(1, 5), st.integers(3, 20), st.integers(1, 3), st.integers(1, 17)),
+    seed=st.integers(0, 1000),
+)
+def test_hand_written_gradients_match_autograd(sizes, seed):
+    inputs, actions, hidden, layers, size = sizes
+    layout, generator = BatchLayout(inputs, actions), torch.Generator().manual_seed(seed)
+    learner = learner_for(layout, hidden_size=hidden, hidden_layers=layers, batch_size=size, action_penalty=0.7)
+    for buffer in (learner.online.values, learner.target.values):
+        buffer.add_(0.2 * torch.randn(buffer.shape, generator=generator))
+    learner.bounds.copy_(torch.tensor([-1.0, 0.5]))
+    batch = torch.randn(size, layout.width, generator=generator)
+    networks = learner.critic, learner.actor
+    losses = learner.losses(batch)
+    expected = [torch.autograd.grad(loss, list(net.parameters())) for loss, net in zip(losses, networks, strict=True)]
+    learner.update(batch, with_actor=True)
+    for network, gradients in zip(networks, expected, strict=True):
+        torch.testing.assert_close([p.grad for p in network.parameters()], list(gradients), rtol=1e-3, atol=1e-4)
+
+
+def test_flat_adam_matches_torch_when_the_actor_skips_updates():
+    layout = BatchLayout(3, 2)
+    learner, twin = (learner_for(layout, hidden_size=8, batch_size=16) for _ in range(2))
+    optimisers = [torch.optim.Adam(network.parameters(), lr=1e-3) for network in (twin.critic, twin.actor)]
+    for count, batch in enumerate(torch.randn(6, 16, layout.width, generator=torch.Generator().manual_seed(0))):
+        learner.update(batch, with_actor=count % 2 == 1)
+        twin.online.grads.copy_(learner.online.grads)
+        for optimiser in optimisers[: 1 + count % 2]:
+            optimiser.step()
+    torch.testing.assert_close(learner.online.values, twin.online.values)
+    assert learner.adam.counts.tolist() == [6, 3]
+
+
+@pytest.mark.parametrize(("every", "moves"), [(None, 1), (2, 3), (7, 0)])
+def test_targets_move_by_polyak_on_schedule(every, moves):
+    layout = BatchLayout(1, 1)
+    learner = learner_for(layout, hidden_size=2, batch_size=2, polyak=0.9, target_every=every, learning_rate=1e-20)
+    learner.online.values.fill_(1)
+    learner.target.values.fill_(0)
+    learner.learn(torch.zeros(6, 2, layout.width), done=0)
+    assert learner.target.values.unique().tolist() == pytest.approx([1 - 0.9**moves], abs=1e-6)
+
+
+class Operations(TorchDispatchMode):
+    """Records the operations that make a new tensor."""
+
+    def __init__(self):
+        super().__init__()
+        self.count, self.allocating = 0, []
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        self.count += 1
+        if any(result.alias_info is None for result in operation._schema.returns):
+            self.allocating.append(str(operation))
+        return operation(*args, **(kwargs or {}))
+
+
+def test_an_update_stays_on_its_device_and_allocates_nothing():
+    # A meta tensor has no values, so anything that would wait for a GPU raises here.
+    layout = BatchLayout(5, 2)
+    learner = learner_for(layout, "meta")
+    batch = torch.zeros(256, layout.width, device="meta")
+    with Operations() as seen:
+        learner.update(batch, with_actor=True)
+        learner.update(batch, with_actor=False)
+    assert seen.count > 50
+    assert seen.allocating == []
+
+
+@pytest.mark.parametrize("env", ["FetchPush-v4", "HandManipulatePenRotate-v1"])
+def test_robot_replay_and_relabelling_stay_on_the_device(env):
+    from her.offpolicy.batches import Batches
+    from her.replay.store import EpisodeStore, Packed
+
+    agent = agent_for(env)
+    shapes, meta = agent._shapes, torch.device("meta")
+    store = EpisodeStore(shapes.columns, 100, 10, meta)
+    store.add([Packed(np.zeros((11, shapes.columns.width), np.float32), [])])
+    batches, rng = Batches(agent._settings, shapes, agent._judge, store), np.random.default_rng(0)
+    batches.normaliser.update(batches.newest_features(10, rng), Communicator())
+    sample = batches.sample(3, rng)
+    assert (sample.device, sample.shape) == (meta, (3, 64, shapes.layout.width))
+
+
+def test_the_papers_update_is_0_7_gflop():
+    assert flops(paper_learner(torch.device("meta"))) == pytest.approx(0.705e9, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("rewards", "gamma", "bounds"),
+    [((-1, 0), 0.98, (-50, 0)), ((0, 1), 0.9, (0, 10)), ((-3, -1), 0.5, (-6, 0)), ((-1, 2), 1.0, (-20, 40))],
+)
+def test_return_bounds(rewards, gamma, bounds):
+    assert return_bounds(rewards, gamma, horizon=20) == pytest.approx(bounds)
+
+
+def test_normaliser_accumulates_and_keeps_a_floor():
+    normaliser = Normaliser(3, min_std=0.01, device=torch.device("cpu"))
+    assert [part.tolist() for part in normaliser.mean_and_std()] == [[0, 0, 0], [1, 1, 1]]
+    normaliser.update(torch.tensor([[1.0, 7, 100_000]]), Communicator())
+    normaliser.update(torch.tensor([[5.0, 7, 100_001]]), Communicator())
+    np.testing.assert_allclose(torch.stack(normaliser.mean_and_std()), [[3, 7, 100_000.5], [2, 0.01, 0.5]], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("xp", "array"), [(np, np.array), (torch, torch.tensor)])
+def test_inputs_are_clipped_before_and_after_normalising(xp, array):
+    recipe = InputRecipe("difference", observation_clip=200, normalised_clip=5)
+    features = recipe.features(xp, array([[1000.0, -30]]), array([[1.0]]), array([[4.0]]))
+    assert features.tolist() == [[200, -30, 4, 3]]
+    normalised = recipe.normalise_(xp, features, array([0.0, 0, 2, 0]), array([100.0, 1, 4, 1]))
+    assert normalised.tolist() == [[2, -5, 0.5, 3]]
+
+
+def test_rotation_between_agrees_with_mujoco():
+    import mujoco
+
+    start, end = np.random.default_rng(0).normal(size=(2, 5, 4))
+    turned = np.zeros((5, 4))
+    for out, turn, first in zip(turned, rotation_between(np, start, end), start, strict=True):
+        mujoco.mju_mulQuat(out, turn, first / (first @ first))
+    np.testing.assert_allclose(turned, end)
+
+
+def test_exploration_mixes_noise_and_whole_random_actions():
+    rng, actions = np.random.default_rng(0), np.full((20_000, 2), 0.5)
+    assert explore(actions, 0.1, 0, rng).std() == pytest.approx(0.1, rel=0.03)
+    assert explore(actions, 5, 0, rng).max() == 1
+    changed = explore(actions, 0, 0.3, rng) != 0.5
+    assert changed.mean() == pytest.approx(0.3, abs=0.01)
+    assert (changed[:, 0] == changed[:, 1]).all()
