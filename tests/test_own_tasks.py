@@ -18,7 +18,7 @@ def relabelled(env, cycles=15, **settings):
     for _ in range(cycles):
         agent.cycle()
     batches, columns = agent._trainer.batches, agent._shapes.columns
-    steps = batches._hindsight.sample(batches.store, 3000, np.random.default_rng(0))
+    steps = batches._hindsight.sample(batches.store, 8000, np.random.default_rng(0))
     achieved, goal = steps.after[:, columns.achieved], steps.now[:, columns.desired]
     return achieved.double().numpy(), goal.double().numpy(), steps.reward.numpy(), steps.terminal.numpy()
 
