@@ -18,6 +18,7 @@ class Purpose(IntEnum):
     WEIGHTS = 4
     EXPLORATION = 5
     SAMPLING = 6
+    UPDATE = 7
 
 
 def stream(seed: int, purpose: Purpose, *position: int) -> np.random.Generator:

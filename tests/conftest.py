@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import train
+from helpers import LEARNS, train
 from hypothesis import settings
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
@@ -17,3 +17,9 @@ def point_run(tmp_path_factory):
 @pytest.fixture(scope="session")
 def reach_run(tmp_path_factory):
     return train("FetchReach-v4", tmp_path_factory.mktemp("shared") / "reach", steps=200, eval_episodes=2)
+
+
+@pytest.fixture(scope="session")
+def expert(tmp_path_factory):
+    """A run that has solved its task."""
+    return train("toys:LopsidedActions-v0", tmp_path_factory.mktemp("shared") / "expert", LEARNS)

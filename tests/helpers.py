@@ -9,8 +9,7 @@ import numpy as np
 import torch
 
 import her
-from her import storage
-from her.algos import ddpg_her
+from her import algos, storage
 from her.engine.comm import Communicator
 from her.engine.context import Context
 from her.envs.task import Task
@@ -36,7 +35,9 @@ def train(env, out, base=TINY, **settings):
 def agent_for(env, device="cpu", **settings):
     task = Task(env)
     resolved = resolve(TINY | settings, env if task.robot else None)[1].for_task(task)
-    return ddpg_her.build(resolved, task, Context(Communicator(), 1, torch.device(device), seed=0))
+    return algos.module(settings.get("algo", "ddpg-her")).build(
+        resolved, task, Context(Communicator(), 1, torch.device(device), seed=0)
+    )
 
 
 def flags(base=TINY, **settings):

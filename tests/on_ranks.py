@@ -103,6 +103,16 @@ def only_rank_0_touches_the_folder(folder):
     assert any(home.iterdir()) == (world.rank == 0)
 
 
+def other_algorithms_stay_identical_and_resume_exactly(folder):
+    for algo in ("td3", "sac", "tqc"):
+        settings = {"algo": algo, "eval_every": 96, "eval_episodes": 2}
+        whole = train("toys:Point-v0", folder / algo / "whole", steps=192, **settings)
+        half = train("toys:Point-v0", folder / algo / "halves", steps=96, **settings)
+        her.train(her.Config(resume=half.out, steps=192))
+        assert_same_run(whole.out, half.out)
+        assert_identical(whole.policy.layers)
+
+
 if __name__ == "__main__":
     with world.ending_job_on_failure():
         for name in sys.argv[2:]:

@@ -9,7 +9,7 @@ from helpers import ROOT
 
 import her
 from her.cli import COMMANDS, main
-from her.run.config import CHANGEABLE, RunSettings, known_settings, resolve
+from her.run.config import CHANGEABLE, RunSettings, every_setting, resolve
 from her.settings import as_table
 
 DOCS = ROOT / "docs"
@@ -44,8 +44,8 @@ def test_the_interface_page_lists_the_surface_and_its_example_works(monkeypatch,
 
 def test_the_settings_page_has_every_setting_with_its_default():
     rows = dict(re.findall(r"(?m)^\| `(\w+)` \| (.*?) \|", (DOCS / "settings.md").read_text()))
-    defaults = as_table(RunSettings(), resolve({}, None)[1])
-    assert rows == {name: str(defaults[name]).lower() for name in known_settings()}
+    defaults = as_table(RunSettings(), *(resolve({"algo": algo}, None)[1] for algo in ("td3", "tqc")))
+    assert rows == {name: str(defaults[name]).lower() for name in every_setting()}
     resume = (DOCS / "training.md").read_text().partition("A resume may change")[2].partition(".")[0]
     assert set(re.findall(r"`(\w+)`", resume)) == CHANGEABLE
 

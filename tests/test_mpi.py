@@ -16,6 +16,7 @@ PLAIN = [
     "state_stays_identical_while_experience_differs",
     "same_seed_same_run_and_exact_resume",
     "only_rank_0_touches_the_folder",
+    "other_algorithms_stay_identical_and_resume_exactly",
 ]
 SPLIT = ["split_lags_by_one_cycle_and_keeps_rank_order", "split_resumes_exactly"]
 

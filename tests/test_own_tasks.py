@@ -27,9 +27,13 @@ def at_goal(achieved, goal):
     return np.linalg.norm(achieved - goal, axis=1) < 0.15
 
 
-@pytest.mark.parametrize("name", ["LopsidedActions", "ZeroOne", "Dense", "EndsEarly", "MatrixShaped", "FlagIsSuccess"])
+@pytest.mark.parametrize("name", ["ZeroOne", "Dense", "EndsEarly", "MatrixShaped", "FlagIsSuccess"])
 def test_learns(name, tmp_path):
     assert train(f"toys:{name}-v0", tmp_path, LEARNS).success_rate >= 0.9
+
+
+def test_learns_with_a_lopsided_action_box(expert):
+    assert expert.success_rate >= 0.9
 
 
 def test_learns_one_step_episodes(tmp_path):

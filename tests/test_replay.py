@@ -74,6 +74,17 @@ def test_shares_of_hindsight_borrowed_and_original_goals():
     assert (steps.reward == -7).float().mean().item() == pytest.approx(0.15, abs=0.01)
 
 
+def test_redraws_favour_episodes_that_lift_their_object():
+    columns = Columns(observation=1, goal=3, action=1)
+    store = EpisodeStore(columns, 50, 5, torch.device("cpu"), lift_redraws=3)
+    for heights in [[0, 0, 4, 4, 4, 0], [0, 9, 9, 0, 0, 0], *[[2, 2, 4, 4, 4, 4]] * 8]:  # a lift, a bounce, nudges
+        rows = np.zeros((6, columns.width), np.float32)
+        rows[:, 3] = np.array(heights) / 100
+        store.add([Packed(rows, [])])
+    share = (store.draw(20_000, np.random.default_rng(0)).row < 6).mean()
+    assert share == pytest.approx(1 - 0.9**4, abs=0.01)
+
+
 def test_none_keeps_every_goal_and_reward_and_sampling_changes_nothing_stored():
     store = filled([8] * 4)
     sample(store, "future")

@@ -28,7 +28,7 @@ def test_the_paper_preset_is_the_published_recipe(env, gamma):
     published |= {"relabel": "future", "relabel_k": 4, "noise": 0.2, "random_actions": 0.3, "action_penalty": 1}
     published |= {"observation_clip": 200, "normalised_clip": 5, "min_std": 0.01, "replay_size": 1e6}
     published |= {"actor_every": 1, "real_goal_share": 0, "goal_input": "none", "gripper_index": "off"}
-    published |= {"mirror": False}
+    published |= {"mirror": False, "lift_redraws": 0}
     assert published.items() <= as_table(resolve({"preset": "paper"}, env)[1].for_task(Task(env))).items()
 
 

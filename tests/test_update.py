@@ -56,12 +56,21 @@ def test_losses_match_values_worked_out_by_hand():
 
 @given(
     sizes=st.tuples(st.integers(1, 9), st.integers(1, 5), st.integers(3, 20), st.integers(1, 3), st.integers(1, 17)),
+    demos=st.sampled_from([None, "some-v0"]),
     seed=st.integers(0, 1000),
 )
-def test_hand_written_gradients_match_autograd(sizes, seed):
+def test_hand_written_gradients_match_autograd(sizes, demos, seed):
     inputs, actions, hidden, layers, size = sizes
     layout, generator = BatchLayout(inputs, actions), torch.Generator().manual_seed(seed)
-    learner = learner_for(layout, hidden_size=hidden, hidden_layers=layers, batch_size=size, action_penalty=0.7)
+    learner = learner_for(
+        layout,
+        hidden_size=hidden,
+        hidden_layers=layers,
+        batch_size=size,
+        action_penalty=0.7,
+        demos=demos,
+        demo_share=0.5,
+    )
     for buffer in (learner.online.values, learner.target.values):
         buffer.add_(0.2 * torch.randn(buffer.shape, generator=generator))
     learner.bounds.copy_(torch.tensor([-1.0, 0.5]))
@@ -111,10 +120,11 @@ class Operations(TorchDispatchMode):
         return operation(*args, **(kwargs or {}))
 
 
-def test_an_update_stays_on_its_device_and_allocates_nothing():
+@pytest.mark.parametrize("demos", [None, "some-v0"])
+def test_an_update_stays_on_its_device_and_allocates_nothing(demos):
     # A meta tensor has no values, so anything that would wait for a GPU raises here.
     layout = BatchLayout(5, 2)
-    learner = learner_for(layout, "meta")
+    learner = learner_for(layout, "meta", demos=demos)
     batch = torch.zeros(256, layout.width, device="meta")
     with Operations() as seen:
         learner.update(batch, with_actor=True)

@@ -1,4 +1,7 @@
-"""One module for each algorithm. Each has a `Settings` dataclass and `build(settings, task, context, saved)`."""
+"""One module for each algorithm.
+
+Each has a `Settings` dataclass, the name of its folder of `PRESETS`, and `build(settings, task, context, saved)`.
+"""
 
 import importlib
 from collections.abc import Iterator

@@ -2,45 +2,35 @@
 
 import copy
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from her.engine.context import Context
-from her.engine.flat import FlatAdam, FlatParameters
-from her.engine.graphs import Captured
+from her.engine.flat import FlatAdam, FlatParameters, training_tensors
+from her.engine.graphs import prepared
 from her.envs.task import Task
 from her.nets.mlp import Mlp, MlpPass
 from her.offpolicy.agent import HindsightAgent
 from her.offpolicy.batches import BatchLayout
+from her.offpolicy.cloning import cloning_loss
 from her.offpolicy.settings import HindsightSettings
 from her.seeding import Purpose, stream
-from her.settings import setting
 from her.storage import State
+
+PRESETS = "hindsight"
 
 _tanh_backward = torch.ops.aten.tanh_backward.grad_input
 
 
 @dataclass(frozen=True)
 class Settings(HindsightSettings):
-    hidden_size: int = setting(128, "units in each hidden layer", low=1)
-    hidden_layers: int = setting(3, "hidden layers of the actor and of the critic", low=1, high=100)
-    learning_rate: float = setting(1e-3, "Adam's step size", above=0)
-    action_penalty: float = setting(0.05, "weight of the mean squared action, scaled to [-1, 1]", low=0)
-    actor_every: int = setting(2, "critic updates for each actor update", low=1)
-    polyak: float = setting(0.95, "share of the target networks that a move keeps", low=0, high=1)
-    target_every: int | None = setting(4, "updates between moves of the targets", low=1, unset="cycle")
+    pass
 
 
 def build(settings: Settings, task: Task, context: Context, saved: State | None = None) -> HindsightAgent:
-    def memory(layout: BatchLayout) -> int:
-        units = settings.hidden_size * settings.hidden_layers
-        weights = 2 * settings.hidden_size * (units + layout.width)
-        return 4 * (6 * weights + 8 * units * settings.batch_size)
-
-    return HindsightAgent(settings, task, context, lambda layout: Learner(settings, layout, context), memory, saved)
+    return HindsightAgent(settings, task, context, lambda layout: Learner(settings, layout, context), saved)
 
 
 class Learner:
@@ -64,28 +54,30 @@ class Learner:
         # Per-sample running sums, reduced once a cycle: no update waits for the device.
         self._sums = zeros(3, size, 1)  # squared error, Q of the stored action, Q of the actor's action
         self._squared_actions = zeros(size, layout.action_size)
+        self._gap, self._squared_gaps = zeros(2, settings.demo_samples, layout.action_size)
+        self._shown_value = zeros(settings.demo_samples, 1)
         networks = (self.critic, self.actor, self.target_critic, self.target_actor)
         self._passes = [MlpPass(network, size) for network in networks]
 
-        def prepared(function: Callable[..., None], argument: int) -> Callable[[], None]:
-            call = functools.partial(function, argument)
-            return Captured(call, context.world.note) if context.cuda_graphs else call
-
         # Indexed by whether the actor takes part.
-        self.gradients = [prepared(self._gradients, with_actor) for with_actor in (False, True)]
-        self._steps = [prepared(self.adam.step, modules) for modules in (1, 2)]
+        self.gradients = [prepared(context, self._gradients, with_actor) for with_actor in (False, True)]
+        self._steps = [prepared(context, self.adam.step, modules) for modules in (1, 2)]
 
     def losses(self, batch: Tensor) -> tuple[Tensor, Tensor]:
         """The critic's and the actor's loss. `_gradients` is their derivative, worked out by hand."""
-        layout = self._layout
+        layout, settings = self._layout, self._settings
         inputs, next_inputs = batch[:, layout.inputs], batch[:, layout.next_inputs]
         with torch.no_grad():
             next_value = self.target_critic(torch.cat([next_inputs, self.target_actor(next_inputs).tanh()], 1))
             target = (batch[:, layout.reward] + batch[:, layout.discount] * next_value).clamp(*self.bounds)
-        critic_loss = (self.critic(batch[:, layout.pair]) - target).square().mean()
+        stored_value = self.critic(batch[:, layout.pair])
         action = self.actor(inputs).tanh()
         value = self.critic(torch.cat([inputs, action], 1))
-        return critic_loss, -value.mean() + self._settings.action_penalty * action.square().mean()
+        actor_loss = -value.mean() + settings.action_penalty * action.square().mean()
+        if demos := settings.demo_samples:  # the batch's last rows
+            rows = (part[-demos:] for part in (action, batch[:, layout.action], stored_value > value))
+            actor_loss = actor_loss + settings.cloning_weight * cloning_loss(*rows)
+        return (stored_value - target).square().mean(), actor_loss
 
     def update(self, batch: Tensor, with_actor: bool) -> None:
         """Gradients, one allreduce, one optimiser step."""
@@ -95,27 +87,22 @@ class Learner:
         self._steps[with_actor]()
 
     def learn(self, batches: Tensor, done: int) -> dict[str, float]:
-        settings, actor_updates = self._settings, 0
-        for count, batch in enumerate(batches, start=done + 1):
-            with_actor = count % settings.actor_every == 0
+        settings, schedule = self._settings, self._settings.schedule(done, len(batches))
+        for batch, (with_actor, move_targets) in zip(batches, schedule, strict=True):
             self.update(batch, with_actor)
-            actor_updates += with_actor
-            if count % settings.target_every == 0 if settings.target_every else count == done + len(batches):
+            if move_targets:
                 self.target.values.lerp_(self.online.values, 1 - settings.polyak)
         squared_error, value, actor_value = self._sums.mean((1, 2)).tolist()
-        penalty = settings.action_penalty * self._squared_actions.mean().item()
-        self._sums.zero_()
-        self._squared_actions.zero_()
+        costs = settings.action_penalty * self._squared_actions.mean().item()
+        costs += settings.cloning_weight * self._squared_gaps.sum().item() / max(settings.demo_samples, 1)
+        for total in (self._sums, self._squared_actions, self._squared_gaps):
+            total.zero_()
         losses = {"critic_loss": squared_error / len(batches), "mean_q": value / len(batches)}
-        return losses | ({"actor_loss": (penalty - actor_value) / actor_updates} if actor_updates else {})
+        actor_updates = sum(with_actor for with_actor, _ in schedule)
+        return losses | ({"actor_loss": (costs - actor_value) / actor_updates} if actor_updates else {})
 
     def tensors(self) -> dict[str, Tensor]:
-        moments = {
-            "adam_mean": self.adam.mean,
-            "adam_square": self.adam.square,
-            "adam_steps": self.adam.counts,
-        }
-        return {"weights": self.online.values, "target_weights": self.target.values} | moments
+        return training_tensors(self.online, self.target, self.adam)
 
     def _gradients(self, with_actor: bool) -> None:
         layout, batch, size = self._layout, self.batch, len(self.batch)
@@ -134,11 +121,19 @@ class Learner:
             return
 
         action = actor.forward(batch[:, layout.inputs]).tanh_()
+        if demos := self._settings.demo_samples:  # kept before the actor's pass overwrites them
+            torch.sub(action[-demos:], batch[-demos:, layout.action], out=self._gap)
+            self._shown_value.copy_(value[-demos:])
         batch[:, layout.action] = action
-        actor_values.add_(critic.forward(batch[:, layout.pair]))
+        value = critic.forward(batch[:, layout.pair])
+        actor_values.add_(value)
         self._squared_actions.addcmul_(action, action)
         first_layer = critic.backward(self._minus_mean, parameters=False)
         action_weights = self.critic.weights[0].detach()[layout.action]
         penalty = 2 * self._settings.action_penalty / action.numel()
         slope = torch.addmm(action, first_layer, action_weights.T, beta=penalty, out=self._action_slope)
+        if demos:
+            gap = self._gap.mul_(self._shown_value.gt_(value[-demos:]))
+            self._squared_gaps.addcmul_(gap, gap)
+            slope[-demos:].add_(gap, alpha=2 * self._settings.cloning_weight / demos)
         actor.backward(_tanh_backward(slope, action, grad_input=slope))

@@ -18,6 +18,8 @@ COMMANDS = {
     "eval": "measure a policy's success rate",
     "render": "watch a policy, or save a video of it",
     "plot": "draw runs' success against steps and time",
+    "record": "save a policy's episodes as a Minari dataset",
+    "export": "write a policy as an ONNX file",
     "bench": "measure speed against its bounds",
     "tasks": "list the Fetch and Hand tasks",
     "doctor": "check versions, MPI, the GPU and rendering",

@@ -5,6 +5,8 @@ import ast
 import json
 from typing import Any
 
+POLICY_HELP = "a run folder (its best policy), its checkpoint folder, or a policy file"
+
 
 class KeywordArguments(argparse.Action):
     """Collects KEY=VALUE words into a dict. A value is a literal if it reads as one, else text."""
@@ -29,10 +31,15 @@ def _literal(text: str) -> Any:
 
 
 def add_policy_options(parser: argparse.ArgumentParser, episodes: int) -> None:
-    parser.add_argument("policy", help="a run folder (its best policy), its checkpoint folder, or a policy file")
+    parser.add_argument("policy", help=POLICY_HELP)
     parser.add_argument("--env", metavar="ID", help="the task (default: the one it was trained on)")
     parser.add_argument(
         "--env-kwargs", nargs="+", action=KeywordArguments, metavar="KEY=VALUE", help="arguments for the task"
     )
     parser.add_argument("--episodes", default=episodes, metavar="N", help=f"default: {episodes}")
     parser.add_argument("--seed", default=0, metavar="S", help="chooses the episodes (default: 0)")
+
+
+def outcome(final_flags: list[float]) -> str:
+    flagged = any(flag in (0, 1) for flag in final_flags)
+    return f"{len(final_flags)} episodes" + (f", {final_flags.count(1)} successful" if flagged else "")

@@ -2,7 +2,7 @@ import argparse
 import contextlib
 from pathlib import Path
 
-from her.cli.options import add_policy_options
+from her.cli.options import add_policy_options, outcome
 from her.engine.comm import Communicator, launched_rank
 from her.envs.rendering import select_backend
 from her.errors import InputError
@@ -33,5 +33,4 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
         if missing and (options.out is None or hasattr(task.env.unwrapped, "model")):  # other tasks need no OpenGL
             raise missing
         flags = render(policy, task, seeds, options.out, size)
-    outcome = f", {flags.count(1)} successful" if any(flag in (0, 1) for flag in flags) else ""
-    alone.note(f"{f'Saved {options.out}' if options.out else 'Played'}: {len(seeds)} episodes{outcome}")
+    alone.note(f"{f'Saved {options.out}' if options.out else 'Played'}: {outcome(flags)}")

@@ -6,7 +6,7 @@ from her import cli
 from her.cli.options import KeywordArguments
 from her.engine.comm import world
 from her.errors import InputError, suggestion
-from her.run.config import Config, known_settings
+from her.run.config import Config, every_setting
 from her.run.training import train_since
 from her.settings import Spec
 
@@ -35,7 +35,7 @@ def _config(parser: argparse.ArgumentParser, arguments: list[str]) -> Config | N
     parser.add_argument("--out", metavar="DIR", help="a new folder for the run (default: runs/ID-1, -2, ...)")
     parser.add_argument("--config", metavar="FILE", help="a TOML file of settings, such as a run's config.toml")
     parser.add_argument("--resume", metavar="DIR", help="continue this run from its checkpoint")
-    known = known_settings()
+    known = every_setting()
     for spec in known.values():
         _add_setting(parser, spec)
     try:

@@ -54,3 +54,9 @@ class FlatAdam:
             values, grads, mean, square, [], self._counts[:modules], lr=self._learning_rate,
             beta1=0.9, beta2=0.999, weight_decay=0.0, eps=1e-8, amsgrad=False, maximize=False,
         )  # fmt: skip
+
+
+def training_tensors(online: FlatParameters, target: FlatParameters, adam: FlatAdam) -> dict[str, Tensor]:
+    """What a checkpoint holds of networks with targets."""
+    moments = {"adam_mean": adam.mean, "adam_square": adam.square, "adam_steps": adam.counts}
+    return {"weights": online.values, "target_weights": target.values} | moments

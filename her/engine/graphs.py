@@ -1,10 +1,19 @@
 """Replays a function's GPU kernels as one CUDA graph."""
 
+import functools
 from collections.abc import Callable
 
 import torch
 
+from her.engine.context import Context
+
 _WARM_UP_CALLS = 3
+
+
+def prepared(context: Context, function: Callable[..., None], *arguments: object) -> Callable[[], None]:
+    """The call, as a CUDA graph if the run asks for graphs."""
+    call = functools.partial(function, *arguments)
+    return Captured(call, context.world.note) if context.cuda_graphs else call
 
 
 class Captured:

@@ -77,7 +77,7 @@ class StockEnvs:
                 )
             observation, reward, terminated, truncated, info = result
             ends = bool(terminated), bool(truncated)
-            rows.append((_copied(observation, env), _scalar(reward), *ends, _flag(info), _snapshot(info)))
+            rows.append((_copied(observation, env), _scalar(reward), *ends, success_flag(info), _snapshot(info)))
         observations, rewards, terminations, truncations, success, infos = zip(*rows, strict=True)
         columns = map(np.array, (rewards, terminations, truncations, success))
         return Step(_stacked(observations), *columns, list(infos))  # type: ignore[call-arg, arg-type]
@@ -91,7 +91,7 @@ def _scalar(value: Any) -> float:
     return float(np.asarray(value, dtype=np.float64).item())
 
 
-def _flag(info: Mapping[str, Any]) -> float:
+def success_flag(info: Mapping[str, Any]) -> float:
     return next((float(bool(info[key])) for key in SUCCESS_KEYS if key in info), np.nan)
 
 

@@ -12,6 +12,7 @@ from her.envs.batch import GOAL_KEYS, BatchedEnv, Observations, StockEnvs
 from her.envs.rollout import Episode, play
 from her.envs.spaces import check_goal_spaces
 from her.errors import InputError
+from her.nets.policy import Policy
 from her.seeding import Purpose, episode_seeds, stream
 
 Factory = Callable[[], gym.Env]
@@ -74,6 +75,14 @@ class Task:
         with contextlib.closing(envs or StockEnvs(self.make, 1)) as envs:
             for seed in episode_seeds(count, 0, Purpose.CHECK):
                 yield from play(envs, [seed], horizon, choose)
+
+    def require_fit(self, policy: Policy) -> None:
+        own, wanted = policy.shapes | {"action": policy.low.shape}, self.shapes | {"action": self.actions.shape}
+        remedy = f"It was trained on {policy.origin.get('env')}: use that task, or train a policy for this one."
+        if differences := [f"{key} {own[key]} against {wanted[key]}" for key in own if own[key] != wanted[key]]:
+            raise InputError(f"The policy's shapes don't fit {self.name}: {', '.join(differences)}. {remedy}")
+        if not np.allclose([policy.low, policy.high], [self.actions.low, self.actions.high]):
+            raise InputError(f"The policy's action bounds are not those of {self.name} ({self.actions}). {remedy}")
 
     def close(self) -> None:
         self.env.close()

@@ -16,6 +16,7 @@ from her.nets.inputs import GoalInput, InputRecipe
 
 FILE_NAME = "policy.safetensors"
 FORMAT_VERSION = 1
+LOG_STD_RANGE = (-5.0, 1.0)
 _KIND = "goal-actor"
 
 
@@ -25,7 +26,8 @@ class Policy:
     recipe: InputRecipe
     mean: np.ndarray
     std: np.ndarray
-    # Weights [inputs, outputs] and biases. Inputs past the features serve exploration; `act` leaves them 0.
+    # Weights [inputs, outputs] and biases. Inputs past the features and outputs past the actions serve
+    # exploration only: `act` leaves the former 0 and ignores the latter.
     layers: list[tuple[np.ndarray, np.ndarray]]
     low: np.ndarray
     high: np.ndarray
@@ -35,7 +37,8 @@ class Policy:
     def act(self, observation: Mapping[str, Any]) -> np.ndarray:
         """The action, in the task's units, for one Gymnasium observation or a batch of them."""
         arrays, batch = self._checked(observation)
-        return self.to_task_units(self.unit_actions(self.inputs(arrays))).reshape(batch + self.low.shape)
+        raw, _ = self.outputs(self.inputs(arrays))
+        return self.to_task_units(np.tanh(raw)).reshape(batch + self.low.shape)
 
     def inputs(self, observations: Mapping[str, np.ndarray]) -> np.ndarray:
         """Normalised network inputs [n, width]."""
@@ -45,13 +48,13 @@ class Policy:
         features = self.recipe.features(np, observation, achieved, goal)
         return self.recipe.normalise_(np, features, self.mean, self.std)
 
-    def unit_actions(self, inputs: np.ndarray) -> np.ndarray:
-        """Actions in [-1, 1]."""
+    def outputs(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Actions before tanh, and their log standard deviations, of which a deterministic actor has none."""
         (weight, bias), *later = self.layers
         x = inputs @ weight[: inputs.shape[1]] + bias
         for weight, bias in later:
             x = np.maximum(x, 0) @ weight + bias
-        return np.tanh(x)
+        return x[:, : self.low.size], x[:, self.low.size :].clip(*LOG_STD_RANGE)
 
     def to_task_units(self, unit_actions: np.ndarray) -> np.ndarray:
         low, high = self.low, self.high

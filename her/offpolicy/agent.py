@@ -8,19 +8,20 @@ from her.engine.context import Context
 from her.envs.rollout import Episode
 from her.envs.task import Task
 from her.errors import InputError
-from her.nets.policy import Policy
+from her.nets.policy import Policy, load_policy
 from her.offpolicy.batches import Batches, BatchLayout, Shapes
 from her.offpolicy.collector import Collector
+from her.offpolicy.demos import demo_store, demos_state, load_demos, saved_demos
 from her.offpolicy.memory import require_memory
-from her.offpolicy.settings import HindsightSettings
+from her.offpolicy.settings import MOST_AUTO_UPDATES, HindsightSettings
 from her.offpolicy.trainer import Learner, Trainer
+from her.offpolicy.warm_start import require_same_network, warm_start
 from her.replay.audit import Auditor
 from her.replay.hindsight import Judge
 from her.replay.robot_judge import RobotJudge
 from her.replay.store import EpisodeStore, Packed, unpack
 from her.storage import State
 
-_MOST_AUTO_UPDATES = 500
 _COUNTERS = ("steps", "updates", "cycles", "last_cycle_steps", "losses")
 
 
@@ -33,8 +34,8 @@ class HindsightAgent:
         task: Task,
         context: Context,
         make_learner: Callable[[BatchLayout], Learner],
-        learner_bytes: Callable[[BatchLayout], int],
         saved: State | None = None,
+        critics: int = 1,
     ) -> None:
         self.steps = self.updates = self.cycles = self.last_cycle_steps = 0
         self.losses: dict[str, float] = {}
@@ -60,23 +61,24 @@ class HindsightAgent:
                 self._auditor.check_at_start()
             # Other tasks' rewards are Python code, so their replay stays on the host.
             replay_device = context.device if task.robot else torch.device("cpu")
-            updates = settings.updates_per_cycle or _MOST_AUTO_UPDATES
-            require_memory(
-                context,
-                replay_device,
-                replay=EpisodeStore.rows_for(self._capacity, task.horizon) * 4 * (shapes.columns.width + 3),
-                batches=updates * settings.batch_size * 4 * shapes.layout.width,
-                networks=learner_bytes(shapes.layout),
-            )
+            rows = EpisodeStore.rows_for(self._capacity, task.horizon)
+            require_memory(settings, shapes, context, replay_device, rows, critics)
             self._collector = Collector(task, settings, shapes, context) if context.collects else None
+        demos, trained = self._head_start(saved)
         self._trainer = None
         if context.learns:
-            store = EpisodeStore(shapes.columns, self._capacity, task.horizon, replay_device)
-            batches = Batches(settings, shapes, self._judge, store)
+            store = EpisodeStore(shapes.columns, self._capacity, task.horizon, replay_device, settings.lift_redraws)
+            shown = demo_store(demos, shapes.columns, replay_device) if demos else None
+            batches = Batches(settings, shapes, self._judge, store, shown)
             self._trainer = Trainer(settings, task.horizon, batches, make_learner(shapes.layout), context)
         if saved:
             self._restore(saved)
         self._share_findings()
+        with self._world.together():
+            if self._trainer and trained:
+                warm_start(self._trainer.learner, self._trainer.batches.normaliser, trained)
+            if self._trainer and demos and not saved:
+                self._trainer.take_demos()
         self._publish_policy()
 
     def cycle(self) -> None:
@@ -101,6 +103,8 @@ class HindsightAgent:
         layout = [self._world.size, self._context.learners]
         findings = self._auditor.judge.findings if self._auditor else {}
         own = {"layout": layout, "replay_size": self._capacity, "findings": findings}
+        if self._trainer.batches.demos:
+            own |= demos_state(self._trainer.batches.demos)
         return own | {name: getattr(self, name) for name in _COUNTERS} | self._trainer.state()
 
     def experience(self) -> Iterator[State]:
@@ -118,6 +122,20 @@ class HindsightAgent:
     def close(self) -> None:
         if self._collector:
             self._collector.close()
+
+    def _head_start(self, saved: State | None) -> tuple[list[Packed], Policy | None]:
+        """The demonstrations and the policy to start from. Rank 0 reads them, for a new run only."""
+        if saved:
+            return saved_demos(saved), None
+        settings, demos, trained = self._settings, [], None
+        with self._world.together():
+            if self._world.rank == 0 and settings.demos:
+                demos = load_demos(settings.demos, self._task, self._shapes.columns, self._judge, self._auditor)
+            if self._world.rank == 0 and settings.init_from:
+                trained = load_policy(settings.init_from)
+                self._task.require_fit(trained)
+                require_same_network(trained, settings, self._shapes.recipe)
+        return self._world.broadcast((demos, trained))
 
     def _collect(self) -> list[Episode]:
         episodes = self._collector.collect(self.policy, self.cycles) if self._collector else []
@@ -153,7 +171,7 @@ class HindsightAgent:
         if not all(self._context.group.allgather(self._trainer.batches.store.steps > 0)):
             return
         collected = self.last_cycle_steps / self._context.collectors
-        updates = self._settings.updates_per_cycle or min(max(round(collected / 2), 1), _MOST_AUTO_UPDATES)
+        updates = self._settings.updates_per_cycle or min(max(round(collected / 2), 1), MOST_AUTO_UPDATES)
         self.losses = self._trainer.train(updates, self.updates, self.cycles, self._shapes.layout.reward)
         self.updates += updates
 

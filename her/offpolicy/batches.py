@@ -41,34 +41,45 @@ class Shapes:
         self.columns = Columns(observation, goal, actions)
         self.recipe = InputRecipe(settings.goal_input, settings.observation_clip, settings.normalised_clip)
         self.features = self.recipe.width(observation, goal)
-        self.reach = None if index is None else reach.ReachFirst(index, observation)
+        self.reach = None if index is None else reach.ReachFirst(index, observation, settings.reach_distance)
         self.mirror = Mirror(task.env, self.columns) if settings.mirror else None
         self.layout = BatchLayout(self.features + (reach.EXTRA_INPUTS if self.reach else 0), actions)
 
 
 class Batches:
-    def __init__(self, settings: HindsightSettings, shapes: Shapes, judge: Judge, store: EpisodeStore) -> None:
-        self.store = store
+    def __init__(
+        self,
+        settings: HindsightSettings,
+        shapes: Shapes,
+        judge: Judge,
+        store: EpisodeStore,
+        demos: EpisodeStore | None = None,
+    ) -> None:
+        self.store, self.demos = store, demos
         self.normaliser = Normaliser(shapes.features, settings.min_std, store.device)
         self._settings, self._shapes = settings, shapes
         self._hindsight = Hindsight(judge, settings.relabel, settings.relabel_k, settings.real_goal_share)
+        # Never another episode's goal: the action shown was not meant for it.
+        self._demo_hindsight = Hindsight(judge, settings.relabel, settings.relabel_k, 0)
 
     def newest_features(self, steps: int, rng: np.random.Generator) -> Tensor:
         """A relabelled sample of the newest steps, for the normaliser: it must know hindsight goals too."""
         return self._features(self._hindsight.sample(self.store, steps, rng, newest=steps).now)
 
+    def demo_features(self, rng: np.random.Generator) -> Tensor:
+        assert self.demos
+        return self._features(self._demo_hindsight.sample(self.demos, min(self.demos.steps, 100_000), rng).now)
+
     def sample(self, updates: int, rng: np.random.Generator) -> Tensor:
         """[updates, batch_size, layout.width], on the store's device."""
         size, layout, aid = self._settings.batch_size, self._shapes.layout, self._shapes.reach
-        reaching = int(size * self._settings.reach_share) if aid else 0
+        reaching, shown = self._settings.reach_samples, self._settings.demo_samples
         batches = torch.empty(updates, size, layout.width, device=self.store.device)
         # In pieces, so that the intermediate tensors stay small.
         for part in batches.split(max(_PIECE // size, 1) if batches.is_cpu else updates):
-            steps = self._hindsight.sample(self.store, len(part) * (size - reaching), rng)
-            if self._shapes.mirror:
-                self._shapes.mirror.reflect_(steps.now[::2])
-                self._shapes.mirror.reflect_(steps.after[::2])
-            part[:, reaching:] = self._packed(steps).unflatten(0, (len(part), -1))
+            self._fill(part[:, reaching : size - shown], self._hindsight, self.store, rng)
+            if self.demos:
+                self._fill(part[:, size - shown :], self._demo_hindsight, self.demos, rng)
             if aid and reaching:
                 steps, point = aid.sample(self.store, len(part) * reaching, rng)
                 packed = self._packed(steps)
@@ -76,6 +87,13 @@ class Batches:
                 aid.aim_(packed[:, layout.next_inputs], steps.after, point)
                 part[:, :reaching] = packed.unflatten(0, (len(part), -1))
         return batches
+
+    def _fill(self, rows: Tensor, hindsight: Hindsight, store: EpisodeStore, rng: np.random.Generator) -> None:
+        steps = hindsight.sample(store, rows.shape[0] * rows.shape[1], rng)
+        if self._shapes.mirror:
+            self._shapes.mirror.reflect_(steps.now[::2])
+            self._shapes.mirror.reflect_(steps.after[::2])
+        rows.copy_(self._packed(steps).view(rows.shape))
 
     def _features(self, rows: Tensor) -> Tensor:
         columns = self._shapes.columns

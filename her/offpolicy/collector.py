@@ -37,7 +37,10 @@ class Collector:
             inputs = policy.inputs(observations)
             if self._reach:
                 inputs = self._reach.guide(inputs, observations, rng)
-            return explore(policy.unit_actions(inputs), settings.noise, settings.random_actions, rng)
+            raw, log_std = policy.outputs(inputs)
+            if log_std.size:
+                return explore(np.tanh(rng.normal(raw, np.exp(log_std))), 0, settings.random_actions, rng)
+            return explore(np.tanh(raw), settings.noise, settings.random_actions, rng)
 
         seeds = episode_seeds(settings.episodes_per_cycle or 1, seed, Purpose.TRAINING, *position)
         return play(self._envs, seeds, self._horizon, choose, policy.to_task_units)

@@ -5,6 +5,8 @@ import torch
 from her.engine.context import Context
 from her.engine.device import memory_bytes
 from her.errors import InputError
+from her.offpolicy.batches import Shapes
+from her.offpolicy.settings import MOST_AUTO_UPDATES, HindsightSettings
 
 _SETTINGS = {
     "replay": "replay_size",
@@ -13,10 +15,19 @@ _SETTINGS = {
 }
 
 
-def require_memory(context: Context, replay_device: torch.device, **needs: int) -> None:
-    """`needs` holds one learner's bytes for its replay, batches and networks."""
+def require_memory(
+    settings: HindsightSettings, shapes: Shapes, context: Context, replay_device: torch.device, rows: int, critics: int
+) -> None:
     if not context.learns:
         return
+    units, width = settings.hidden_size * settings.hidden_layers, shapes.layout.width
+    # A network has a target, gradients and Adam's moments, and keeps activations for a batch.
+    network = 6 * settings.hidden_size * (units + width) + 4 * units * settings.batch_size
+    needs = {
+        "replay": 4 * rows * (shapes.columns.width + 3),
+        "batches": 4 * (settings.updates_per_cycle or MOST_AUTO_UPDATES) * settings.batch_size * width,
+        "networks": 4 * (1 + critics) * network,
+    }
     homes = {"replay": replay_device, "batches": replay_device, "networks": context.device}
     for device in dict.fromkeys(homes.values()):
         parts = {name: size for name, size in needs.items() if homes[name] == device}

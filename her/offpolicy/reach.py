@@ -18,14 +18,14 @@ from her.replay.store import EpisodeStore
 EXTRA_INPUTS = 4  # the offset to the point, and a flag; all 0 for the task itself
 
 _ARRIVED = 0.03  # metres
-_FAR = 0.05
 _OFFSET_SCALE = 0.1
 _GUIDED_SHARE = 0.5
 _HINDSIGHT_SHARE = 0.8
 
 
 class ReachFirst:
-    def __init__(self, gripper_index: int, observation_size: int) -> None:
+    def __init__(self, gripper_index: int, observation_size: int, far: float) -> None:
+        self._far = far
         self._gripper = slice(gripper_index, gripper_index + 3)
         self._goal_inputs = slice(observation_size, -EXTRA_INPUTS)
 
@@ -51,5 +51,5 @@ class ReachFirst:
         own = np.concatenate([inputs, np.zeros((len(inputs), EXTRA_INPUTS), np.float32)], axis=1)
         reaching = own.copy()
         self.aim_(reaching, observation, position)
-        far = np.linalg.norm(position - observation[:, self._gripper], axis=1) > _FAR
+        far = np.linalg.norm(position - observation[:, self._gripper], axis=1) > self._far
         return np.where((far & (rng.random(len(inputs)) < _GUIDED_SHARE))[:, None], reaching, own)

@@ -12,12 +12,21 @@ from her.offpolicy import mirror
 from her.replay.hindsight import Strategy
 from her.settings import setting
 
+MOST_AUTO_UPDATES = 500
+
 
 @dataclass(frozen=True)
 class HindsightSettings:
     gamma: float | None = setting(None, "discount; auto is 1 - 1/horizon, at most 0.99", low=0, high=1)
     return_min: float | None = setting(None, "lower clip of targets; auto follows the rewards seen")
     return_max: float | None = setting(None, "upper clip of targets; auto follows the rewards seen")
+    hidden_size: int = setting(128, "units in each hidden layer", low=1)
+    hidden_layers: int = setting(3, "hidden layers of each network", low=1, high=100)
+    learning_rate: float = setting(1e-3, "Adam's step size", above=0)
+    action_penalty: float = setting(0.05, "weight of the mean squared action, scaled to [-1, 1]", low=0)
+    actor_every: int = setting(2, "critic updates for each actor update", low=1)
+    polyak: float = setting(0.95, "share of the target networks that a move keeps", low=0, high=1)
+    target_every: int | None = setting(4, "updates between moves of the targets", low=1, unset="cycle")
     batch_size: int = setting(256, "samples an update, on each learner", low=1)
     episodes_per_cycle: int | None = setting(
         None, "episodes a cycle, on each rank that rolls out; auto is about 200 steps", low=1, high=100_000
@@ -44,8 +53,37 @@ class HindsightSettings:
         low=0,
         unset="off",
     )
-    reach_share: float = setting(0.3, "reach-first: share of samples that learn to reach", above=0, high=0.9)
+    reach_share: float = setting(0.15, "reach-first: share of samples that learn to reach", above=0, high=0.9)
+    reach_distance: float = setting(0.05, "reach-first: guide a gripper that is further from its object", low=0)
+    lift_redraws: int = setting(0, "redraw a sample this often until its episode lifts the object", low=0, high=100)
     mirror: bool = setting(False, "Fetch with an object: reflect half of the samples left to right")
+    demos: str | None = setting(None, "a Minari dataset to learn from, by id or folder", unset="off")
+    demo_share: float = setting(0.2, "demos: their share of each batch", above=0, high=0.9)
+    cloning_weight: float = setting(5.0, "demos: weight of the cloning loss", low=0)
+    init_from: str | None = setting(None, "a trained policy to start from", unset="off")
+    actor_delay: int | None = setting(
+        None, "updates before the actor's first; auto is 2000 with init_from, else 0", low=0
+    )
+
+    @property
+    def reach_samples(self) -> int:
+        """The first rows of a batch."""
+        return 0 if self.gripper_index is None else int(self.batch_size * self.reach_share)
+
+    @property
+    def demo_samples(self) -> int:
+        """The last rows of a batch."""
+        return 0 if self.demos is None else math.ceil(self.batch_size * self.demo_share)
+
+    def schedule(self, done: int, count: int) -> list[tuple[bool, bool]]:
+        """For each of a cycle's updates: whether the actor takes part, and whether the targets then move."""
+        return [
+            (
+                number % self.actor_every == 0 and number > (self.actor_delay or 0),
+                number % self.target_every == 0 if self.target_every else number == done + count,
+            )
+            for number in range(done + 1, done + count + 1)
+        ]
 
     def for_task(self, task: Task) -> Self:
         """Checks these settings against the task and fills in what depends on its horizon."""
@@ -64,12 +102,27 @@ class HindsightSettings:
                 f"Reach-first needs a 3-D position as the goal, and gripper_index at most {observation - 3}. "
                 "Set gripper_index to off for this task."
             )
+        if self.lift_redraws and goal != 3:
+            raise InputError("lift_redraws needs a 3-D position as the goal, with the height last. Set it to 0.")
         if self.mirror and not mirror.applies_to(task.env):
             raise InputError(
                 f"mirror needs the observations of a Fetch task with an object. Turn it off for {task.name}."
             )
+        if self.reach_samples + self.demo_samples >= self.batch_size:
+            raise InputError("demo_share and reach_share leave no room in a batch. Lower them, or raise batch_size.")
+        # A fresh critic would undo a trained actor, so it first learns what that actor is worth.
+        delay = (2000 if self.init_from else 0) if self.actor_delay is None else self.actor_delay
         return dataclasses.replace(
             self,
+            actor_delay=delay,
             gamma=min(1 - 1 / task.horizon, 0.99) if self.gamma is None else self.gamma,
             episodes_per_cycle=self.episodes_per_cycle or max(round(200 / task.horizon), 1),
         )
+
+
+@dataclass(frozen=True)
+class SoftSettings(HindsightSettings):
+    """For algorithms with a Gaussian policy, which explores by its own spread in place of `noise`."""
+
+    temperature: float = setting(0.02, "sac, tqc: first weight of the entropy, which is then tuned", above=0)
+    target_entropy: float = setting(-1.0, "sac, tqc: entropy to aim for, for each action dimension", high=0.69)

@@ -22,7 +22,7 @@ from her.storage import State
 class Learner(Protocol):
     """An algorithm's networks and its update."""
 
-    actor: Mlp  # its output goes through tanh
+    actor: Mlp  # its outputs are actions before tanh, then any log standard deviations
     bounds: Tensor  # [2]: the range to clip targets to
 
     def learn(self, batches: Tensor, done: int) -> dict[str, float]:
@@ -52,6 +52,11 @@ class Trainer:
         column = self.batches.store.columns.reward
         rewards = np.concatenate([episode.rows[:-1, column] for episode in episodes])
         self._widen_reward_range(rewards.min(), rewards.max())
+
+    def take_demos(self) -> None:
+        with self._group.together():
+            features = self.batches.demo_features(self._stream(0, 2))
+        self.batches.normaliser.update(features, self._group)
 
     def train(self, updates: int, done: int, cycle: int, reward_column: slice) -> dict[str, float]:
         settings = self._settings

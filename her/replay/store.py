@@ -13,6 +13,7 @@ from torch import Tensor
 from her.envs.rollout import Episode
 
 _CHUNK_BYTES = 16 * 2**20
+_LIFT_HEIGHT, _LIFT_STEPS = 0.03, 3  # metres above the start, and for how long: more than a bounce
 
 
 class Ending(IntEnum):
@@ -61,13 +62,16 @@ class Draw(NamedTuple):
 class EpisodeStore:
     """Holds `capacity` steps of full-length episodes, and drops the oldest episode to make room."""
 
-    def __init__(self, columns: Columns, capacity: int, horizon: int, device: torch.device) -> None:
+    def __init__(
+        self, columns: Columns, capacity: int, horizon: int, device: torch.device, lift_redraws: int = 0
+    ) -> None:
         self.columns = columns
         self.steps = 0
         size = self.rows_for(capacity, horizon)
         self._rows = _untouched(size, columns.width, device)
         # One Draw a step, oldest first from `_first_step`: sampling needs neither a search nor a retry.
         self._draws = np.empty((size, 3), np.int32)
+        self._lift_redraws, self._lifted = lift_redraws, np.zeros(size, bool)
         self._infos: np.ndarray | None = None
         self._lengths: collections.deque[int] = collections.deque()
         self._first_row = self._first_step = 0
@@ -93,7 +97,11 @@ class EpisodeStore:
             places = (self._first_row + self.steps + len(self._lengths) + time) % size
             self._rows.index_copy_(0, self.to_device(places), self.to_device(rows))
             draws = np.stack([places, time, length - time], axis=1)[:-1]
-            self._draws[(self._first_step + self.steps + time[:-1]) % size] = draws
+            slots = (self._first_step + self.steps + time[:-1]) % size
+            self._draws[slots] = draws
+            if self._lift_redraws:
+                height = rows[:, self.columns.achieved.start + 2]
+                self._lifted[slots] = (height > height[0] + _LIFT_HEIGHT).sum() >= _LIFT_STEPS
             if infos and self._infos is None:
                 self._infos = np.full(size, "", object)
             if self._infos is not None:
@@ -102,9 +110,12 @@ class EpisodeStore:
             self.steps += length
 
     def draw(self, count: int, rng: np.random.Generator, newest: int | None = None) -> Draw:
-        """Steps drawn uniformly, from all or from the newest ones."""
+        """Steps drawn uniformly, from all or from the newest ones, but for redraws in search of lifts."""
         earliest = 0 if newest is None else max(self.steps - newest, 0)
         slots = self._first_step + rng.integers(earliest, self.steps, count)
+        for _ in range(self._lift_redraws if newest is None else 0):
+            others = self._first_step + rng.integers(self.steps, size=count)
+            slots = np.where(self._lifted.take(slots, mode="wrap"), slots, others)
         return Draw(*self._draws.take(slots, axis=0, mode="wrap").T.astype(np.int64))
 
     def read(self, rows: np.ndarray, span: slice = slice(None)) -> Tensor:

@@ -26,7 +26,7 @@ class RunSettings:
     env: str = setting("", "a Gymnasium id, or module:Id for your own task")
     env_kwargs: dict[str, Any] = setting({}, "keyword arguments for the task")
     max_episode_steps: int | None = setting(None, "time limit; auto is the task's own", low=1)
-    algo: Literal["ddpg-her"] = setting("ddpg-her", "the algorithm")
+    algo: Literal["ddpg-her", "td3", "sac", "tqc"] = setting("ddpg-her", "the algorithm")
     preset: str = setting("default", "the recipe: default or paper")
     steps: int = setting(200_000, "training steps in all, summed over ranks", low=1)
     seed: int = setting(0, "fixes every random stream of the run", low=0)
@@ -56,6 +56,11 @@ def known_settings(algo: Any = None) -> dict[str, Spec]:
     return own | specs(algos.module(own["algo"].parse(algo or RunSettings.algo)).Settings)
 
 
+def every_setting() -> dict[str, Spec]:
+    """Of all algorithms."""
+    return {name: spec for algo in specs(RunSettings)["algo"].choices for name, spec in known_settings(algo).items()}
+
+
 class Config:
     """What to train. Any setting is a keyword; those left out come from `config`, then from the preset.
 
@@ -78,7 +83,14 @@ class Config:
         self.out = None if out is None else Path(str(out)).expanduser()
         self.resume = None if resume is None else Path(resume).expanduser()
         values |= settings | ({} if env is None else {"env": FACTORY if self.factory else env})
-        self.given = parse_all(values, known_settings(values.get("algo")))
+        values = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in values.items()}
+        # A resumed run's algorithm is not known until its folder is read.
+        known = every_setting() if self.resume else known_settings(values.get("algo"))
+        for name in sorted(values.keys() - known.keys()):
+            if name in every_setting():
+                algo = values.get("algo", RunSettings.algo)
+                raise InputError(f"{name} is not a setting of {algo}. Choose another --algo, or leave it out.")
+        self.given = parse_all(values, known)
         if "env_kwargs" in self.given:
             self.given["env_kwargs"] = _as_stored(self.given["env_kwargs"])
         if self.resume is None and not self.given.get("env"):
@@ -99,13 +111,17 @@ class Config:
 def resolve(given: dict[str, Any], robot_id: str | None) -> tuple[RunSettings, Any]:
     """The run's and the algorithm's settings. `robot_id` selects the preset's tables for that task."""
     algo, preset = given.get("algo", RunSettings.algo), given.get("preset", RunSettings.preset)
-    values = parse_all(preset_values(algo, preset, robot_id), known_settings(algo)) | given
+    values = parse_all(preset_values(algo, preset, robot_id), known_settings(algo))
+    values |= parse_all(given, known_settings(algo))
     own = {field.name: values.pop(field.name) for field in dataclasses.fields(RunSettings) if field.name in values}
     return RunSettings(**own), algos.module(algo).Settings(**values)
 
 
 def preset_values(algo: str, preset: str, robot_id: str | None) -> dict[str, Any]:
-    files = {file.name.removesuffix(".toml"): file for file in (resources.files("her") / "presets" / algo).iterdir()}
+    files = {
+        file.name.removesuffix(".toml"): file
+        for file in (resources.files("her") / "presets" / algos.module(algo).PRESETS).iterdir()
+    }
     if preset not in files:
         raise InputError(
             f"preset must be one of {', '.join(sorted(files))}, not {preset!r}.{suggestion(preset, files)}"

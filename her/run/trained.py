@@ -6,8 +6,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from her import storage
 from her.engine.comm import Communicator
 from her.envs.task import Factory, Task
@@ -35,7 +33,7 @@ def open_trained(
     kwargs = (origin.get("env_kwargs", {}) if same else {}) | (kwargs or {})
     with ranks.together():
         task = Task(source, kwargs, origin.get("max_episode_steps") if same else None)
-        require_fit(policy, task)
+        task.require_fit(policy)
     if isinstance(source, str) and origin.get("env") not in (source, FACTORY):
         ranks.note(f"warning: this policy was trained on {origin.get('env')} and now runs on {source}.")
     warn_of_other_versions(origin.get("versions", {}), ranks)
@@ -50,15 +48,6 @@ def warn_of_other_versions(saved: dict[str, str], ranks: Communicator) -> None:
                 f"warning: trained with {package} {saved[package]}, but {installed.get(package)} is installed. "
                 "The physics may differ, and the success rate with it."
             )
-
-
-def require_fit(policy: Policy, task: Task) -> None:
-    own, wanted = policy.shapes | {"action": policy.low.shape}, task.shapes | {"action": task.actions.shape}
-    remedy = f"It was trained on {policy.origin.get('env')}: use that task, or train a policy for this one."
-    if differences := [f"{key} {own[key]} against {wanted[key]}" for key in own if own[key] != wanted[key]]:
-        raise InputError(f"The policy's shapes don't fit {task.name}: {', '.join(differences)}. {remedy}")
-    if not np.allclose([policy.low, policy.high], [task.actions.low, task.actions.high]):
-        raise InputError(f"The policy's action bounds are not those of {task.name} ({task.actions}). {remedy}")
 
 
 def _family(env_id: str) -> str:

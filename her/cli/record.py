@@ -1,0 +1,28 @@
+import argparse
+import contextlib
+
+from her.cli.options import add_policy_options, outcome
+from her.engine.comm import Communicator, launched_rank
+from her.envs.batch import StockEnvs
+from her.envs.rollout import play
+from her.replay.datasets import require_new, write_dataset
+from her.run.evaluation import EPISODES, SEED
+from her.run.trained import open_trained
+from her.seeding import Purpose, episode_seeds
+
+
+def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+    add_policy_options(parser, episodes=100)
+    parser.add_argument("--dataset", required=True, metavar="ID", help="a new Minari id, such as fetch/push-v0")
+    options = parser.parse_args(arguments)
+    if launched_rank() > 0:
+        return
+    # Training seeds: a policy that learns from these episodes is never evaluated on them.
+    seeds = episode_seeds(EPISODES.parse(options.episodes), SEED.parse(options.seed), Purpose.TRAINING)
+    require_new(options.dataset)
+    alone = Communicator()
+    policy, task = open_trained(options.policy, options.env, options.env_kwargs, alone)
+    with contextlib.closing(task), contextlib.closing(StockEnvs(task.make, 1)) as envs:
+        episodes = play(envs, seeds, task.horizon, policy.act)
+        folder = write_dataset(options.dataset, task, episodes, str(policy.origin.get("algo")))
+    alone.note(f"Saved {options.dataset} in {folder}: {outcome([episode.success[-1] for episode in episodes])}")

@@ -1,0 +1,44 @@
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+from helpers import agent_for, run
+
+from her.cli import main
+from her.nets.export import export
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        ("toys:LopsidedActions-v0", {"algo": "sac"}),
+        ("toys:MatrixShaped-v0", {"goal_input": "none", "observation_clip": 0.5}),
+        ("FetchPush-v4", {"episodes_per_cycle": 1}),
+        ("HandManipulateEggRotate-v1", {"episodes_per_cycle": 1}),
+    ],
+)
+def test_the_exported_policy_gives_the_same_actions(env, settings, tmp_path):
+    agent = agent_for(env, **settings)
+    agent.cycle()
+    policy, seen = agent.policy, agent._collector.collect(agent.policy, 1)[0].observations
+    export(policy, tmp_path / "policy.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    for count, scale in [(1, 1), (12, 1), (5, 1000)]:  # the last is far past both clips
+        inputs = {key: np.float32(scale * rows[:count]) for key, rows in seen.items()}
+        (actions,) = session.run(["action"], inputs)
+        assert actions.shape == (count, *policy.low.shape)
+        assert (np.abs(actions - policy.act(inputs)) <= 1e-5 * (policy.high - policy.low)).all()
+
+
+def test_the_file_needs_only_onnxruntime_and_numpy(point_run, tmp_path):
+    assert main(["export", str(point_run.out / "checkpoint"), "--out", str(tmp_path / "p.onnx")]) == 0
+    script = """
+import sys
+sys.modules.update(her=None, torch=None, onnx=None, gymnasium=None)
+import numpy, onnxruntime
+inputs = dict(zip(["observation", "achieved_goal", "desired_goal"], numpy.float32([[[0, 0]], [[0, 0]], [[0.5, 0]]])))
+print(onnxruntime.InferenceSession(sys.argv[1]).run(None, inputs)[0][0].tolist())
+"""
+    expected = point_run.policy.act({"observation": [0, 0], "achieved_goal": [0, 0], "desired_goal": [0.5, 0]})
+    np.testing.assert_allclose(json.loads(run(tmp_path / "p.onnx", program=("-c", script)).stdout), expected, atol=2e-5)
