@@ -59,17 +59,11 @@ def table(result: dict[str, Any]) -> str:
 
     for env_id, rates in result["simulator"].items():
         row(f"{env_id} steps", rates["batched"], rates["bound"], "stock `env.step`", rates["stock"])
+        row(f"{env_id} steps", rates["batched"], None, "`her.make_env`'s `step`", rates["stock_mended"])
     updates, whole, samples = result["update"], result["end_to_end"], result["sampling"]
     row("Updates, one core", updates["tuned"], updates["bound"], "Stable-Baselines3", updates.get("sb3"))
     row("Updates, one core", updates["tuned"], None, "autograd", updates["autograd"])
     two = whole.get("two_ranks")
-    row(
-        "Training steps, one rank",
-        whole["one_rank"],
-        whole["bound"] / 2,
-        "half of two ranks",
-        two and two / 2,
-    )
     row("Training steps, two ranks", two, whole["bound"], "Stable-Baselines3, two threads", whole.get("sb3"))
     row("Training steps, two ranks", two, None, "one rank", whole["one_rank"])
     row("Samples, replay 1% full", samples["one_percent"], None, "full replay", samples["full"])

@@ -1,12 +1,16 @@
-"""Simulator steps a second: batched, stock and bare `mj_step`, on the same states, without resets."""
+"""Simulator steps a second: batched, stock and bare `mj_step`, on the same episodes, without resets."""
 
-import statistics
+import functools
+import inspect
+import itertools
 import time
+import types
 from typing import Any
 
 import mujoco
 import numpy as np
 
+from her.bench.timing import Contestant, median_rates
 from her.envs.lookup import make_env
 from her.envs.simulator import simulator_for
 from her.envs.upstream import forget_last_episode
@@ -17,38 +21,70 @@ _STEPS = 50
 
 
 def measure(env_id: str, rounds: int) -> dict[str, float]:
-    stock: list[Any] = [make_env(env_id) for _ in range(COPIES)]
-    batched = simulator_for(make_env(env_id).unwrapped)
-    model, substeps = stock[0].unwrapped.model, stock[0].unwrapped.n_substeps
-    bare = [mujoco.MjData(model) for _ in range(COPIES)]
-    rng, everyone, clock = np.random.default_rng(0), np.arange(COPIES), time.perf_counter
-    seconds: dict[str, list[float]] = {"batched": [], "stock": [], "bound": []}
-    for episode in range(rounds):
-        seeds = [episode * COPIES + copy for copy in range(COPIES)]
-        batched.reset(seeds)
-        for env, seed in zip(stock, seeds, strict=True):
-            forget_last_episode(env.unwrapped)
-            env.reset(seed=seed)
-        actions = rng.uniform(-1, 1, (_STEPS, COPIES, *stock[0].action_space.shape)).astype(np.float32)
-        spent = dict.fromkeys(seconds, 0.0)
+    mended, stock = ([make_env(env_id) for _ in range(COPIES)] for _ in range(2))
+    for env in stock:
+        env.unwrapped._utils = _released_helpers()  # type: ignore[attr-defined]
+    simulator = simulator_for(make_env(env_id).unwrapped)
+    shape = _STEPS, COPIES, *(stock[0].action_space.shape or ())
+    actions = np.random.default_rng(0).uniform(-1, 1, shape).astype(np.float32)
+
+    def batched() -> tuple[float, float]:
+        simulator.reset(range(COPIES))
+        start, everyone = time.perf_counter(), np.arange(COPIES)
         for step in actions:
-            for data, env in zip(bare, stock, strict=True):
-                mujoco.mj_copyData(data, model, env.unwrapped.data)
-            start = clock()
-            for env, action in zip(stock, step, strict=True):
-                env.step(action)
-            spent["stock"] += clock() - start
-            # The bare copies get the controls that the stock step just set, so they do the same physics.
-            for data, env in zip(bare, stock, strict=True):
-                for name in ("ctrl", "mocap_pos", "mocap_quat"):
-                    getattr(data, name)[:] = getattr(env.unwrapped.data, name)
-            start = clock()
-            for data in bare:
+            simulator.step(step, everyone)
+        return _STEPS * COPIES, time.perf_counter() - start
+
+    contestants = {"batched": batched, "bound": _bare(mended, actions)}
+    contestants |= {"stock": functools.partial(_gymnasium, stock, actions)}
+    return median_rates(contestants | {"stock_mended": functools.partial(_gymnasium, mended, actions)}, rounds)
+
+
+@functools.cache
+def _released_helpers() -> types.ModuleType:
+    """gymnasium-robotics' helpers as released, less their asserts. Our fix of those also speeds them up."""
+    from gymnasium_robotics.utils import mujoco_utils
+
+    module = types.ModuleType(mujoco_utils.__name__)
+    exec(compile(inspect.getsource(mujoco_utils), mujoco_utils.__file__, "exec", optimize=1), vars(module))
+    return module
+
+
+def _reset(envs: list[Any]) -> None:
+    for seed, env in enumerate(envs):
+        forget_last_episode(env.unwrapped)
+        env.reset(seed=seed)
+
+
+def _gymnasium(envs: list[Any], actions: np.ndarray) -> tuple[float, float]:
+    _reset(envs)
+    start = time.perf_counter()
+    for step in actions:
+        for env, action in zip(envs, step, strict=True):
+            env.step(action)
+    return _STEPS * COPIES, time.perf_counter() - start
+
+
+def _bare(envs: list[Any], actions: np.ndarray) -> Contestant:
+    """Replays `mj_step` alone from each state that the stock task hands to it."""
+    model, substeps, whole = envs[0].unwrapped.model, envs[0].unwrapped.n_substeps, mujoco.mjtState.mjSTATE_INTEGRATION
+    states = np.empty((_STEPS, COPIES, mujoco.mj_stateSize(model, whole)))
+    _reset(envs)
+    for step, copy in itertools.product(range(_STEPS), range(COPIES)):
+        env = envs[copy].unwrapped
+        env._set_action(actions[step, copy])  # `step` sets the same controls again
+        mujoco.mj_getState(model, env.data, states[step, copy], whole)
+        env.step(actions[step, copy])
+    copies = [mujoco.MjData(model) for _ in envs]
+
+    def contestant() -> tuple[float, float]:
+        seconds = 0.0
+        for step in states:
+            for data, state in zip(copies, step, strict=True):
+                mujoco.mj_setState(model, data, state, whole)
+                start = time.perf_counter()
                 mujoco.mj_step(model, data, substeps)
-            middle = clock()
-            batched.step(step, everyone)
-            spent["batched"] += clock() - middle
-            spent["bound"] += middle - start
-        for name, total in spent.items():
-            seconds[name].append(total)
-    return {name: _STEPS * COPIES / statistics.median(totals) for name, totals in seconds.items()}
+                seconds += time.perf_counter() - start
+        return _STEPS * COPIES, seconds
+
+    return contestant

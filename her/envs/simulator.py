@@ -1,7 +1,8 @@
 """Steps Fetch and Hand tasks on MuJoCo's own calls, with everything around the physics vectorised.
 
-One stock environment lends its model, its reset and its reward. Each copy is an `MjData`.
-The arithmetic follows the stock code's order, because contacts amplify a last-bit difference.
+One stock environment lends its model and its reset, and each copy is an `MjData`. `mujoco.batch` is no
+faster on one thread, and MuJoCo 3.11 lacks it. The physics evicts NumPy from the caches, so every NumPy
+call here is dear. The arithmetic follows the stock code's order: contacts amplify a last-bit difference.
 """
 
 from collections.abc import Sequence
@@ -9,11 +10,10 @@ from typing import Any
 
 import mujoco
 import numpy as np
-from gymnasium_robotics.envs.shadow_dexterous_hand.reach import FINGERTIP_SITE_NAMES
-from gymnasium_robotics.utils.rotations import mat2euler
 
 from her.envs import upstream
 from her.envs.batch import Observations, Step
+from her.envs.robot_rewards import robot_scores
 
 _NO_SENSORS = int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
 
@@ -28,44 +28,55 @@ class Simulator:
 
     def __init__(self, env: Any) -> None:
         self._env = env
-        self._model = env.model
+        self._model = model = env.model
         self._copies: list[Any] = []
+        self._views: list[list[np.ndarray]] = []
         self._goals = np.empty(0)
-        joints = [self._model.joint(i) for i in range(self._model.njnt)]
-        robot = [joint for joint in joints if joint.name.startswith("robot")]
-        self._robot_qpos = np.concatenate([joint.qposadr for joint in robot])
-        self._robot_qvel = np.concatenate([joint.dofadr for joint in robot])
+        self._never = np.zeros(self.width, bool)
+        # Where each field lies in a copy's row of `_gather`.
+        shapes = {"qpos": (model.nq,), "qvel": (model.nv,), "site_xpos": (model.nsite, 3)}
+        shapes["sensordata"] = (model.nsensordata,)
+        ends = np.cumsum([np.prod(shape) for shape in shapes.values()])
+        places = np.split(np.arange(ends[-1]), ends[:-1])
+        self._at = {name: part.reshape(shapes[name]) for name, part in zip(shapes, places, strict=True)}
+        robot = [joint for joint in map(model.joint, range(model.njnt)) if joint.name.startswith("robot")]
+        self._robot_qpos = self._at["qpos"][[joint.qposadr[0] for joint in robot]]
+        self._robot_qvel = self._at["qvel"][[joint.dofadr[0] for joint in robot]]
 
     def reset(self, seeds: Sequence[int]) -> Observations:
         while len(self._copies) < len(seeds):
             self._copies.append(mujoco.MjData(self._model))
+            self._views.append([getattr(self._copies[-1], name).reshape(-1) for name in self._at])
         goals = []
         for data, seed in zip(self._copies, seeds, strict=False):
             self._env.data = data
             upstream.forget_last_episode(self._env)
             goals.append(self._env.reset(seed=seed)[0]["desired_goal"])
         self._goals = np.array(goals)
-        observation, achieved = self._observe(self._copies[: len(seeds)])
+        observation, achieved = self._observe(list(range(len(seeds))))
         return {"observation": observation, "achieved_goal": achieved, "desired_goal": self._goals}
 
     def step(self, actions: np.ndarray, copies: np.ndarray) -> Step:
-        stepped = [self._copies[index] for index in copies.tolist()]
-        self._advance(stepped, actions.clip(-1, 1))
-        observation, achieved = self._observe(stepped)
-        goals, never = self._goals[copies], np.zeros(len(copies), bool)
-        rewards = self._env.compute_reward(achieved, goals, {})
-        sparse_pose = self._env.reward_type == "sparse" and hasattr(self._env, "rotation_threshold")
-        success = rewards + 1 if sparse_pose else self._env._is_success(achieved, goals)
+        """The actions must lie in [-1, 1]."""
+        numbers = copies.tolist()
+        self._advance([self._copies[number] for number in numbers], actions)
+        observation, achieved = self._observe(numbers)
+        goals, never = self._goals.take(copies, 0), self._never[: len(numbers)]
+        rewards, success = robot_scores(np, self._env, achieved, goals)
         observations = {"observation": observation, "achieved_goal": achieved, "desired_goal": goals}
-        return Step(observations, rewards.astype(np.float64), never, never, success)
+        return Step(observations, rewards, never, never, success.astype(float))
 
     def close(self) -> None:
         self._env.close()
 
+    def _gather(self, numbers: list[int], places: np.ndarray) -> np.ndarray:
+        views = [view for number in numbers for view in self._views[number]]
+        return np.concatenate(views).reshape(len(numbers), -1).take(places, 1)
+
     def _advance(self, copies: list[Any], actions: np.ndarray) -> None:
         raise NotImplementedError
 
-    def _observe(self, copies: list[Any]) -> tuple[np.ndarray, np.ndarray]:
+    def _observe(self, numbers: list[int]) -> tuple[np.ndarray, np.ndarray]:
         """Observations and achieved goals."""
         raise NotImplementedError
 
@@ -78,11 +89,17 @@ class FetchSimulator(Simulator):
         self._grip = model.site("robot0:grip").id
         self._object = model.site("object0").id if env.has_object else None
         self._fingers = slice(self._robot_qpos[-2], self._robot_qpos[-1] + 1)
-        self._finger_speeds = slice(self._robot_qvel[-2], self._robot_qvel[-1] + 1)
         self._actuated = model.jnt_qposadr[model.actuator_trnid[:, 0]]
         self._pointing_down = np.array([1.0, 0.0, 1.0, 0.0])
         self._jacobians = np.zeros((3, 3, model.nv))
         self._dt = env.n_substeps * model.opt.timestep
+        # The observation's layout, with placeholders for what `_observe` computes.
+        grip, fingers, unset = self._at["site_xpos"][self._grip], self._robot_qpos[-2:], np.zeros(3, int)
+        parts = [grip, fingers, unset]
+        if self._object is not None:
+            position = self._at["site_xpos"][self._object]
+            parts = [grip, position, position, fingers, *[unset] * 4]
+        self._places = np.concatenate([*parts, self._robot_qvel[-2:]])
 
     def _advance(self, copies: list[Any], actions: np.ndarray) -> None:
         model, substeps, blocked = self._model, self._env.n_substeps, self._env.block_gripper
@@ -92,6 +109,7 @@ class FetchSimulator(Simulator):
                 data.ctrl = data.qpos[self._actuated] + (0.0 if blocked else grip)
             np.add(data.xpos[self._wrist], move, out=data.mocap_pos[0])
             np.add(data.xquat[self._wrist], self._pointing_down, out=data.mocap_quat[0])
+        for data in copies:
             mujoco.mj_step(model, data, substeps)
             if blocked:
                 data.qpos[self._fingers] = 0.0
@@ -99,65 +117,74 @@ class FetchSimulator(Simulator):
                 mujoco.mj_kinematics(model, data)
                 mujoco.mj_comPos(model, data)
 
-    def _observe(self, copies: list[Any]) -> tuple[np.ndarray, np.ndarray]:
+    def _observe(self, numbers: list[int]) -> tuple[np.ndarray, np.ndarray]:
         model, (grip_linear, object_linear, object_angular) = self._model, self._jacobians
-        speeds = np.empty((len(copies), 3, 3))
+        copies, speeds = [self._copies[number] for number in numbers], np.empty((len(numbers), 3, 3))
         for data, out in zip(copies, speeds, strict=True):
             mujoco.mj_jacSite(model, data, grip_linear, None, self._grip)
             if self._object is not None:
                 mujoco.mj_jacSite(model, data, object_linear, object_angular, self._object)
             np.matmul(self._jacobians, data.qvel, out=out)
         speeds *= self._dt
-        sites = np.array([data.site_xpos for data in copies])
-        fingers = np.array([data.qpos[self._fingers] for data in copies])
-        finger_speeds = np.array([data.qvel[self._finger_speeds] for data in copies]) * self._dt
-        grip, grip_speed = sites[:, self._grip], speeds[:, 0]
+        observation = self._gather(numbers, self._places)
+        observation[:, -5:-2] = speeds[:, 0]
+        observation[:, -2:] *= self._dt
         if self._object is None:
-            return np.concatenate([grip, fingers, grip_speed, finger_speeds], axis=1), grip
-        position = sites[:, self._object]
-        angles = mat2euler(np.array([data.site_xmat[self._object] for data in copies]).reshape(-1, 3, 3))
-        parts = [grip, position, position - grip, fingers, angles, speeds[:, 1] - grip_speed, speeds[:, 2]]
-        return np.concatenate([*parts, grip_speed, finger_speeds], axis=1), position
+            return observation, observation[:, :3]
+        observation[:, 6:9] -= observation[:, :3]
+        observation[:, 11:14] = _euler_angles(np.array([data.site_xmat[self._object] for data in copies]))
+        observation[:, 14:17] = speeds[:, 1] - speeds[:, 0]
+        observation[:, 17:20] = speeds[:, 2]
+        return observation, observation[:, 3:6]
+
+
+def _euler_angles(matrices: np.ndarray) -> np.ndarray:
+    """The stock `mat2euler` of flat matrices [n, 9], in few calls."""
+    sines, cosines = matrices.take([5, 2, 1], 1), matrices.take([8, 8, 0], 1)
+    cosines[:, 1] = np.sqrt(cosines[:, 0] ** 2 + sines[:, 0] ** 2)
+    if cosines[:, 1].min() < 1e-12:  # gimbal lock
+        from gymnasium_robotics.utils.rotations import mat2euler
+
+        return mat2euler(matrices.reshape(-1, 3, 3))
+    return np.arctan2(sines, cosines) * (-1.0, 1.0, -1.0)
 
 
 class HandSimulator(Simulator):
     def __init__(self, env: Any) -> None:
+        from gymnasium_robotics.envs.shadow_dexterous_hand.reach import FINGERTIP_SITE_NAMES
+
         super().__init__(env)
-        model = self._model
-        self._low, self._high = model.actuator_ctrlrange.T.copy()
-        self._centre, self._reach = (self._high + self._low) / 2.0, (self._high - self._low) / 2.0
-        self._touch = getattr(env, "touch_get_obs", None)
-        self._fingertips: list[int] = []
+        model, parts = self._model, [self._robot_qpos, self._robot_qvel]
+        low, high = model.actuator_ctrlrange.T
+        self._centre, self._reach = (high + low) / 2.0, (high - low) / 2.0
         if hasattr(env, "rotation_threshold"):
             joint = model.joint("object:joint")
-            self._pose = joint.qposadr[0] + np.arange(7)
-            self._robot_qvel = np.concatenate([self._robot_qvel, joint.dofadr[0] + np.arange(6)])
+            parts += [self._at["qvel"][joint.dofadr[0] :][:6], self._at["qpos"][joint.qposadr[0] :][:7]]
         else:
-            self._fingertips = [model.site(name).id for name in FINGERTIP_SITE_NAMES]
+            parts.append(self._at["site_xpos"][[model.site(name).id for name in FINGERTIP_SITE_NAMES]].ravel())
+        self._achieved = slice(sum(map(len, parts[:-1])), sum(map(len, parts)))
+        self._touch = getattr(env, "touch_get_obs", None)
+        # Sensors never feed back into the physics, so they run only when a reading is observed.
+        if self._touch:
+            parts.append(self._at["sensordata"][env._touch_sensor_id])
+        else:
+            model.opt.disableflags |= _NO_SENSORS
+        self._places = np.concatenate(parts)
 
     def _advance(self, copies: list[Any], actions: np.ndarray) -> None:
-        model, options = self._model, self._model.opt
-        # Sensors never feed back into the physics, and only their last reading is observed.
-        sensed = 1 if self._touch else 0
-        flags, unsensed = options.disableflags, self._env.n_substeps - sensed
-        controls = (self._centre + actions * self._reach).clip(self._low, self._high)
-        for data, control in zip(copies, controls, strict=True):
+        model, substeps = self._model, self._env.n_substeps
+        # MuJoCo clamps controls to their range, as the stock task does beforehand.
+        for data, control in zip(copies, self._centre + actions * self._reach, strict=True):
             data.ctrl = control
-            options.disableflags = flags | _NO_SENSORS
-            mujoco.mj_step(model, data, unsensed)
-            options.disableflags = flags
-            if sensed:
-                mujoco.mj_step(model, data)
+        for data in copies:
+            if self._touch:
+                model.opt.disableflags |= _NO_SENSORS
+                mujoco.mj_step(model, data, substeps - 1)
+                model.opt.disableflags &= ~_NO_SENSORS
+            mujoco.mj_step(model, data, 1 if self._touch else substeps)
 
-    def _observe(self, copies: list[Any]) -> tuple[np.ndarray, np.ndarray]:
-        qpos, qvel = np.array([data.qpos for data in copies]), np.array([data.qvel for data in copies])
-        if self._fingertips:
-            sites = np.array([data.site_xpos for data in copies])
-            achieved = sites[:, self._fingertips].reshape(len(copies), -1)
-        else:
-            achieved = qpos[:, self._pose]
-        parts = [qpos[:, self._robot_qpos], qvel[:, self._robot_qvel], achieved]
-        if self._touch:
-            forces = np.array([data.sensordata for data in copies])[:, self._env._touch_sensor_id]
-            parts.append(forces > 0.0 if self._touch == "boolean" else forces)
-        return np.concatenate(parts, axis=1), achieved
+    def _observe(self, numbers: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        observation = self._gather(numbers, self._places)
+        if self._touch == "boolean":
+            observation[:, self._achieved.stop :] = observation[:, self._achieved.stop :] > 0.0
+        return observation, observation[:, self._achieved]
