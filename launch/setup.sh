@@ -22,7 +22,7 @@ extras=("$@")
 list=$(IFS=,; echo "${extras[*]:-}")
 echo "Installing her into .venv" >&2
 # shellcheck disable=SC2086  # HER_TORCH may hold several words
-.venv/bin/pip install --quiet ${HER_TORCH:-torch==2.13.0} --editable ".${list:+[$list]}"
+.venv/bin/pip install --quiet --no-compile ${HER_TORCH:-torch==2.13.0} --editable ".${list:+[$list]}"
 
 # Videos need an OpenGL library, which pip cannot bring.
 if ! .venv/bin/python -c 'from her.envs.rendering import find_backend; find_backend()' 2>/dev/null; then

@@ -49,6 +49,7 @@ def test_two_ranks_learn_reach_on_cuda(learners, tmp_path):
     assert read_metrics(tmp_path)[-1]["success_rate"] == 1
 
 
+@pytest.mark.slow
 def test_the_check_against_the_cpu_notices_a_wrong_learner(monkeypatch):
     def skewed(device, graphs=None):
         learner = paper_learner(device)

@@ -51,13 +51,14 @@ def test_demonstrations_fill_the_end_of_each_batch_in_the_policys_units(expert):
     assert (np.abs(actions[:, None] - shown).max(2).min(1) < 1e-5).tolist()[-20:] == [False] * 4 + [True] * 16
 
 
-@pytest.mark.parametrize("algo", ["ddpg-her", "sac"])
+@pytest.mark.parametrize("algo", ["ddpg-her", pytest.param("sac", marks=pytest.mark.slow)])
 def test_demonstrations_teach_what_a_short_run_does_not_learn_alone(algo, expert, tmp_path):
     settings = {"algo": algo, "relabel": "none", "steps": 600}
     assert train(TASK, tmp_path / "with", LEARNS, **settings, demos=record(expert.out)).success_rate >= 0.8
     assert train(TASK, tmp_path / "without", LEARNS, **settings).success_rate <= 0.5
 
 
+@pytest.mark.slow
 def test_two_ranks_resume_exactly_once_the_dataset_and_first_policy_are_gone(expert, tmp_path, datasets):
     first = shutil.copytree(expert.out, tmp_path / "first")
     options = [f"--env={TASK}", *flags(demos=record(first), init_from=first, actor_delay=15, eval_every=96)]

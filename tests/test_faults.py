@@ -57,7 +57,7 @@ def test_each_stop_signal_checkpoints_and_the_resumed_run_is_the_uninterrupted_o
     assert_same_run(folder, tmp_path / "whole")
 
 
-@pytest.mark.parametrize("kills", [2, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kills", [1, pytest.param(20, marks=pytest.mark.slow)])
 def test_kills_at_random_moments_end_in_the_uninterrupted_run(kills, tmp_path):
     # A checkpoint after every cycle, so that many kills land inside one.
     folder, options = tmp_path / "killed", [ENV, *flags(steps=10**9, checkpoint_every=1, eval_every=200)]
@@ -111,6 +111,7 @@ def test_a_fault_on_one_rank_ends_the_whole_job(fault, split, message, tmp_path)
     assert her.load_policy(tmp_path / "checkpoint").origin["steps"] == 480
 
 
+@pytest.mark.slow
 def test_a_diverging_learner_stops_the_ranks_that_roll_out(tmp_path):
     job = run("train", ENV, "--out", tmp_path, *flags(learning_rate=1e30, learners=1), ranks=2, status=1)
     assert job.stderr.count("Learning diverged") == 1

@@ -21,7 +21,15 @@ PLAIN = [
 SPLIT = ["split_lags_by_one_cycle_and_keeps_rank_order", "split_resumes_exactly"]
 
 
-@pytest.mark.parametrize(("ranks", "checks"), [(2, PLAIN + SPLIT), (3, PLAIN[:2] + SPLIT), (4, SPLIT)])
+@pytest.mark.parametrize(
+    ("ranks", "checks"),
+    [
+        (2, PLAIN + SPLIT),
+        pytest.param(3, PLAIN[:2] + SPLIT, marks=pytest.mark.slow),
+        (4, SPLIT[:1]),
+        pytest.param(4, SPLIT[1:], marks=pytest.mark.slow),
+    ],
+)
 def test_on_every_rank(ranks, checks, tmp_path):
     said = run(tmp_path, *checks, ranks=ranks, program=[TESTS / "on_ranks.py"]).stderr
     assert [line.removeprefix("passed ") for line in said.splitlines() if line.startswith("passed ")] == checks

@@ -18,7 +18,6 @@ from her.seeding import Purpose, episode_seeds, stream
 Factory = Callable[[], gym.Env]
 
 _LONGEST_PROBE = 2000  # steps to wait for a task without a declared time limit to end by itself
-_STOCK_WIDTH = 8  # each stock copy holds a whole model in memory
 
 
 class Task:
@@ -55,12 +54,13 @@ class Task:
             raise InputError("The factory returned the same environment twice. Build a new one in each call.")
         return env
 
-    def copies(self) -> BatchedEnv:
+    def copies(self, stock_width: int = 8) -> BatchedEnv:
+        """Stock copies are few, because each holds a whole model in memory."""
         if self.batched:
             from her.envs.simulator import simulator_for
 
             return simulator_for(self.make().unwrapped)
-        return StockEnvs(self.make, _STOCK_WIDTH)
+        return StockEnvs(self.make, stock_width)
 
     def random_episodes(self, count: int, horizon: int, envs: BatchedEnv | None = None) -> list[Episode]:
         return list(self.each_random_episode(count, horizon, envs))

@@ -53,7 +53,7 @@ class Loop:
         settings, algorithm, world = self._settings, self._algorithm, self._world
         with contextlib.ExitStack() as stack:
             with world.together():
-                envs = stack.enter_context(contextlib.closing(self._task.copies()))
+                envs = stack.enter_context(contextlib.closing(self._task.copies(stock_width=2)))
                 if world.rank == 0:
                     self._log = MetricsLog(self._folder, self.rows)
             if algorithm.steps >= settings.steps or (self._succeeded() and not extended):

@@ -60,7 +60,9 @@ def train_since(config: Config, launched: float) -> Run:
         saved_run, saved_algorithm = saved or (None, None)
 
         with world.together():
-            settings, algorithm_settings = resolve(given, given["env"] if given["env"] in robot_ids() else None)
+            # A resumed run has all its settings, and must not gain any that a later preset adds.
+            tuned = given["env"] in robot_ids() and not config.resume
+            settings, algorithm_settings = resolve(given, given["env"] if tuned else None)
             stack.enter_context(thread_limit(settings.threads))
             task = stack.enter_context(contextlib.closing(_task(settings, config)))
             algorithm_settings = algorithm_settings.for_task(task)

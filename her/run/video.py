@@ -85,6 +85,7 @@ def _recorder(out: Path, fps: float, size: int | None) -> Iterator[Any]:
                 "pix_fmt_out": pixels,
                 "output_params": ["-vf", filters],
                 "quality": None,
+                "ffmpeg_log_level": "error",
             }
             sides = frame.shape[1], frame.shape[0]
             writers.append(imageio_ffmpeg.write_frames(draft.absolute(), sides, fps=fps, macro_block_size=1, **options))
