@@ -43,6 +43,7 @@ class Recipe:
 
 
 PAPER = "--preset paper --stop-at-success 0.9"
+OTHER_LEARNERS = ("td3", "sac", "tqc")
 SUITE = [
     Recipe("FetchReach-v4"),
     Recipe("FetchPush-v4"),
@@ -56,6 +57,11 @@ SUITE = [
     Recipe("HandManipulateBlockRotateZ-v1", seeds=(1,)),
     Recipe("HandManipulateEggRotate-v1", flags="--steps 1e6", seeds=(1,)),
     Recipe("HandManipulatePenRotate-v1", flags="--steps 1e6", seeds=(1,)),
+    *(Recipe("FetchReach-v4", algo, f"--algo {algo}", (1,)) for algo in OTHER_LEARNERS),
+    *(
+        Recipe("FetchPush-v4", algo, f"--algo {algo} --steps 1e5 --stop-at-success 0.9", (1,))
+        for algo in OTHER_LEARNERS
+    ),
     Recipe("PointMaze_UMaze-v3", flags="--stop-at-success 0.9", seeds=(1,)),
 ]
 

@@ -57,7 +57,7 @@ def test_links_lead_somewhere():
     assert [link for link in links if not link.exists()] == []
 
 
-@pytest.mark.parametrize("task", ["FetchReach-v4", "FetchPush-v4", "FetchPickAndPlace-v4"])
+@pytest.mark.parametrize("task", sorted(file.stem for file in ROOT.glob("assets/policies/*.safetensors")))
 def test_a_shipped_policy_still_solves_its_task(task, tmp_path):
     # A dependency that changes the physics shows here.
     policy = shutil.copy(ROOT / f"assets/policies/{task}.safetensors", tmp_path)

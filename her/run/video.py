@@ -16,6 +16,8 @@ from her.envs.task import Task
 from her.errors import InputError
 from her.nets.policy import Policy
 
+# The stock camera leaves the block a few pixels wide.
+_CLOSE_UP = {"distance": 1.3, "azimuth": 150.0, "elevation": -22.0, "lookat": np.array([1.3, 0.75, 0.58])}
 _FASTEST_GIF = 25  # frames a second; viewers slow faster ones down
 
 
@@ -44,9 +46,11 @@ def render(policy: Policy, task: Task, seeds: Sequence[int], out: Path | None, s
         raise InputError(f"{task.name} cannot be drawn: add {mode!r} to its render_modes, and a render method.")
     fps = task.env.metadata.get("render_fps", 25)
     # Drawn at the wanted size where the task allows it, which is faster than shrinking.
-    sizes = {"width": size, "height": size} if size and task.robot else {}
+    view: dict[str, Any] = {"width": size, "height": size} if size and task.robot else {}
+    if task.robot and task.name.startswith(("FetchReach", "FetchPush", "FetchPickAndPlace")):
+        view["default_camera_config"] = _CLOSE_UP
     with _recorder(out, fps, size) if out else contextlib.nullcontext(_pacer(fps)) as show:
-        envs = StockEnvs(lambda: _Filmed(task.make(render_mode=mode, **sizes), show), 1)
+        envs = StockEnvs(lambda: _Filmed(task.make(render_mode=mode, **view), show), 1)
         with contextlib.closing(envs):  # an OSMesa context left open raises at exit
             return [episode.success[-1] for episode in play(envs, seeds, task.horizon, policy.act)]
 
