@@ -1,4 +1,5 @@
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -18,7 +19,8 @@ from her.run.metrics import read_metrics
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
-MPIRUN = os.environ.get("HER_TEST_MPIRUN") or shutil.which("mpirun", path=Path(sys.executable).parent) or "mpirun"
+_BESIDE_PYTHON = shutil.which("mpirun", path=Path(sys.executable).parent)
+MPIRUN = os.environ.get("HER_TEST_MPIRUN") or shlex.quote(_BESIDE_PYTHON or "mpirun")
 
 # Small enough that a cycle takes milliseconds.
 TINY = {"hidden_size": 32, "hidden_layers": 2, "batch_size": 64, "episodes_per_cycle": 4, "updates_per_cycle": 10}
@@ -45,7 +47,7 @@ def flags(base=TINY, **settings):
 
 
 def start(*arguments, ranks=1, program=("-m", "her"), env=None, **options):
-    launcher = [*MPIRUN.split(), "-n", str(ranks)] if ranks > 1 else []
+    launcher = [*shlex.split(MPIRUN), "-n", str(ranks)] if ranks > 1 else []
     path = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
     environ = os.environ | {"PYTHONPATH": path} | (env or {})
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -43,7 +43,7 @@ def test_the_interface_page_lists_the_surface_and_its_example_works(monkeypatch,
 
 
 def test_the_settings_page_has_every_setting_with_its_default():
-    rows = dict(re.findall(r"(?m)^\| `(\w+)` \| (.*?) \|", (DOCS / "settings.md").read_text()))
+    rows = dict(re.findall(r"(?m)^\| `(\w+)` \| (.*?) \|", (DOCS / "settings.md").read_text().partition("##")[2]))
     defaults = as_table(RunSettings(), *(resolve({"algo": algo}, None)[1] for algo in ("td3", "tqc")))
     assert rows == {name: str(defaults[name]).lower() for name in every_setting()}
     resume = (DOCS / "training.md").read_text().partition("A resume may change")[2].partition(".")[0]

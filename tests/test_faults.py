@@ -8,7 +8,7 @@ import time
 
 import psutil
 import pytest
-from helpers import assert_same_run, finish, flags, run, saved_state, start, wait_until
+from helpers import MPIRUN, assert_same_run, finish, flags, run, saved_state, start, wait_until
 
 import her
 from her.run.metrics import read_metrics
@@ -48,7 +48,8 @@ def test_each_stop_signal_checkpoints_and_the_resumed_run_is_the_uninterrupted_o
         else:
             job.send_signal(number)
         said = finish(job, status=None).stderr
-        assert f"Stopped by {number.name} at {saved_state(folder)['steps']:,} steps" in said
+        name = "SIGTERM" if number == signal.SIGINT and "openmpi" in MPIRUN else number.name  # as it forwards it
+        assert f"Stopped by {name} at {saved_state(folder)['steps']:,} steps" in said
         assert said.count(f"mpirun -n 2 her train --resume '{folder}'") == 1
         arguments = ["--resume", folder]
     steps = f"--steps={saved_state(folder)['steps'] + 500}"

@@ -1,6 +1,7 @@
 """Training across two hosts: two network namespaces, each with its own name and shared memory."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -60,7 +61,7 @@ def test_two_hosts_without_a_shared_folder_train_and_resume(library, hosts, tmp_
         options = f"--allow-run-as-root --bind-to none --mca plm_rsh_agent {shell} --host {','.join(ADDRESSES)}"
     if launcher is None:
         pytest.skip(f"{library} is not installed")
-    monkeypatch.setattr(helpers, "MPIRUN", f"ip netns exec {hosts[0]} {launcher} {options}")
+    monkeypatch.setattr(helpers, "MPIRUN", f"ip netns exec {hosts[0]} {shlex.quote(launcher)} {options}")
     environ = {"MPI4PY_MPIABI": library} if library == "openmpi" else {}  # past the MPICH wheel
 
     (private / "mine.toml").write_text('env = "toys:Point-v0"')

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from her.engine.context import Context
 from her.envs.task import Task
-from her.nets.gaussian import entropy_loss, squashed_sample
+from her.nets.gaussian import squashed_sample
 from her.offpolicy.agent import HindsightAgent
 from her.offpolicy.autograd import AutogradLearner
 from her.offpolicy.batches import BatchLayout
-from her.offpolicy.settings import SoftSettings
+from her.offpolicy.soft import SoftSettings, soft_actor_loss
 from her.storage import State
 
 PRESETS = "hindsight"
@@ -43,10 +43,7 @@ class Learner(AutogradLearner):
         return (values - target).square().mean(), values.mean()
 
     def actor_loss(self, batch: Tensor, noise: Tensor) -> Tensor:
-        inputs = batch[:, self.layout.inputs]
-        action, log_density = squashed_sample(self.actor(inputs), noise)
-        entropy = entropy_loss(self.extra[0], log_density, self._target_entropy)
-        return entropy - self.value(inputs, action).mean() + self.action_costs(batch, action)
+        return soft_actor_loss(self, batch, noise, self._target_entropy)
 
     def value(self, inputs: Tensor, action: Tensor) -> Tensor:
         return self.outputs(self.critics, inputs, action).amin(1, True)

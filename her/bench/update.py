@@ -1,8 +1,6 @@
 """Updates a second with the paper's networks, beside the matrix multiply's bound."""
 
 import itertools
-from collections.abc import Callable
-from typing import Any
 
 import torch
 
@@ -41,10 +39,10 @@ def flops(learner: Learner) -> int:
     return 2 * len(learner.batch) * (forward + to_weights + to_inputs)
 
 
-def autograd_update(learner: Learner, losses: Callable[..., Any], batch: torch.Tensor) -> None:
+def autograd_update(learner: Learner, batch: torch.Tensor) -> None:
     learner.online.grads.zero_()
-    critic_loss, actor_loss = losses(batch)
-    critic_loss.backward(inputs=list(learner.critic.parameters()), retain_graph=True)
+    critic_loss, actor_loss = learner.losses(batch)
+    critic_loss.backward(inputs=list(learner.critic.parameters()))
     actor_loss.backward(inputs=list(learner.actor.parameters()))
     learner.adam.step(2)
 
@@ -62,6 +60,6 @@ def measure(rounds: int, rivals: dict[str, Contestant]) -> dict[str, float]:
     contestants = {
         "tuned": timed(tuned_updates, 1, len(batches)),
         "bound": timed(lambda: torch.mm(left, right, out=product), 160, updates_a_product),
-        "autograd": timed(lambda: autograd_update(plain, plain.losses, next(turns)), len(batches)),
+        "autograd": timed(lambda: autograd_update(plain, next(turns)), len(batches)),
     }
     return median_rates(contestants | rivals, rounds) | {"gflop": flops(tuned) / 1e9}

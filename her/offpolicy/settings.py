@@ -118,11 +118,3 @@ class HindsightSettings:
             gamma=min(1 - 1 / task.horizon, 0.99) if self.gamma is None else self.gamma,
             episodes_per_cycle=self.episodes_per_cycle or max(round(200 / task.horizon), 1),
         )
-
-
-@dataclass(frozen=True)
-class SoftSettings(HindsightSettings):
-    """For algorithms with a Gaussian policy, which explores by its own spread in place of `noise`."""
-
-    temperature: float = setting(0.02, "sac, tqc: first weight of the entropy, which is then tuned", above=0)
-    target_entropy: float = setting(-1.0, "sac, tqc: entropy to aim for, for each action dimension", high=0.69)
