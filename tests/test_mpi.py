@@ -98,6 +98,7 @@ def test_one_process_in_a_slurm_allocation_learns_without_any_mpi(tmp_path):
         ({"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "3"}, 4, 3),
         ({"PMI_SIZE": "1", "PMI_RANK": "0", "SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "3"}, 1, 0),
         ({"OMPI_COMM_WORLD_SIZE": "2", "OMPI_COMM_WORLD_RANK": "1"}, 2, 1),
+        ({"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0", "SLURM_PTY_PORT": "1"}, None, 0),
         ({"PMIX_RANK": "5"}, 0, 5),
     ],
 )

@@ -87,6 +87,13 @@ def test_a_resume_refuses_what_would_spoil_the_run(point_run, tmp_path):
         resume(folder)
 
 
+def test_a_run_whose_checkpoint_was_removed_keeps_its_results(point_run, tmp_path):
+    folder = shutil.copytree(point_run.out, tmp_path / "run", ignore=shutil.ignore_patterns("checkpoint"))
+    with pytest.raises(her.InputError, match=r"no checkpoint folder.*--config"):
+        resume(folder)
+    assert read_metrics(folder) == point_run.metrics
+
+
 def test_a_disk_that_fills_at_any_write_leaves_a_run_that_resumes_exactly(tmp_path, monkeypatch):
     settings = {"steps": 144, "eval_every": 48, "checkpoint_every": 96, "eval_episodes": 1, "updates_per_cycle": 2}
     calls, budget = [], [float("inf")]

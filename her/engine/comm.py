@@ -78,7 +78,10 @@ class Communicator:
 def launched_size(environ: Any = os.environ) -> int | None:
     """How many processes a launcher says it started: None without a launcher, 0 if it doesn't say."""
     # SLURM_NTASKS is left out: a batch script has it too, and runs as one process.
-    for name in ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"):
+    names = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"]
+    if "SLURM_PTY_PORT" not in environ or environ.get("SLURM_PROCID") != "0":  # so does `srun --pty bash`
+        names.append("SLURM_STEP_NUM_TASKS")
+    for name in names:
         if environ.get(name, "").isdecimal():
             return int(environ[name])
     return 0 if {"PMIX_RANK", "PMI_RANK", "PMI_ID", "PALS_RANKID"} & set(environ) else None

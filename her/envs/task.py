@@ -112,21 +112,15 @@ class Task:
         shipped = all(method.__module__.startswith("gymnasium_robotics.") for method in methods)
         # A patched class or a later gymnasium-robotics shows here.
         ours, stock = (self.random_episodes(1, 3, envs)[0] for envs in (simulator_for(self.make().unwrapped), None))
-        same = (
-            shipped
-            and np.array_equal(ours.success, stock.success)
-            and all(
-                mine.shape == theirs.shape and np.allclose(mine, theirs, rtol=0, atol=1e-9)
-                for mine, theirs in zip(
-                    [ours.rewards, *ours.observations.values()],
-                    [stock.rewards, *stock.observations.values()],
-                    strict=True,
-                )
-            )
-        )
+        same = shipped and _same_episode(ours, stock)
         if not same:
             self.notes.append(f"note: {self.name} differs from the task as shipped, so it takes the stock path.")
         return same
+
+
+def _same_episode(first: Episode, second: Episode) -> bool:
+    parts = ([episode.success, episode.rewards, *episode.observations.values()] for episode in (first, second))
+    return all(a.shape == b.shape and np.allclose(a, b, rtol=0, atol=1e-9) for a, b in zip(*parts, strict=True))
 
 
 def _time_limit(env: Any) -> int | None:

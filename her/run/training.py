@@ -22,7 +22,8 @@ from her.run import checkpoint
 from her.run.config import CHANGEABLE, FACTORY, Config, RunSettings, config_text, resolve
 from her.run.folder import CONFIG, RunFolder
 from her.run.loop import Loop
-from her.run.metrics import Row
+from her.run.metrics import FILE_NAME as METRICS
+from her.run.metrics import Row, read_metrics
 from her.run.signals import StopSignals
 from her.run.trained import warn_of_other_versions
 from her.settings import as_table
@@ -104,7 +105,14 @@ def _resumed(config: Config, folder: Path) -> tuple[dict[str, Any], tuple[State,
             f"This run was started with an environment factory, so resume it from Python: "
             f"her.train(her.Config(env=your_factory, resume={str(folder)!r}))."
         )
-    return stored | config.given, checkpoint.load(folder)
+    saved = checkpoint.load(folder)
+    # The first evaluation is followed by a checkpoint, so this one was removed. Starting over would erase results.
+    if saved is None and (folder / METRICS).exists() and len(read_metrics(folder)) > 1:
+        raise InputError(
+            f"{folder} has results but no checkpoint folder, so it cannot be resumed. "
+            f"To repeat the run, pass --config {folder / CONFIG} and a new --out."
+        )
+    return stored | config.given, saved
 
 
 def _require_unchanged(new: dict[str, Any], old: dict[str, Any]) -> None:
