@@ -1,13 +1,14 @@
 """Goal-conditioned robot learning. The names in `__all__` are the whole Python interface."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from her.errors import HerError, InputError, Interrupted
 
 if TYPE_CHECKING:
     from her.envs.lookup import make_env
-    from her.nets.policy import load_policy
+    from her.nets.loading import load_policy
     from her.run.config import Config
     from her.run.evaluation import evaluate
     from her.run.training import train
@@ -18,10 +19,13 @@ __all__ = ["Config", "HerError", "InputError", "Interrupted", "evaluate", "load_
 _HOMES = {
     "Config": "her.run.config",
     "evaluate": "her.run.evaluation",
-    "load_policy": "her.nets.policy",
+    "load_policy": "her.nets.loading",
     "make_env": "her.envs.lookup",
     "train": "her.run.training",
 }
+
+if sys.modules.get("gymnasium"):  # then gymnasium.make may be asked for her's own tasks
+    importlib.import_module("her.tasks")
 
 
 def __getattr__(name: str) -> Any:

@@ -31,6 +31,12 @@ def setting(
     return dataclasses.field(default=default, metadata=metadata)
 
 
+def with_default(settings: type, name: str, default: Any) -> Any:
+    """An inherited field, with another default."""
+    metadata = next(field.metadata for field in dataclasses.fields(settings) if field.name == name)
+    return dataclasses.field(default=default, metadata=metadata)
+
+
 @dataclasses.dataclass(frozen=True)
 class Spec:
     """What one setting accepts."""
@@ -107,7 +113,7 @@ def specs(*classes: type) -> dict[str, Spec]:
         hints = typing.get_type_hints(cls)
         for field in dataclasses.fields(cls):
             hint = hints[field.name]
-            optional = isinstance(hint, types.UnionType)
+            optional = typing.get_origin(hint) in (types.UnionType, typing.Union)
             hint = typing.get_args(hint)[0] if optional else hint
             choices = typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
             kind = str if choices else typing.get_origin(hint) or hint

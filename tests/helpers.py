@@ -95,3 +95,33 @@ def assert_same_run(first, second, metrics=True):
     if metrics:
         ours, theirs = ([row | {"seconds": 0} for row in read_metrics(folder)] for folder in (first, second))
         assert ours == theirs
+
+
+# For the algorithms outside the hindsight core.
+SMALL = {"hidden_size": 16, "cycle_steps": 40, "eval_every": 10**6, "eval_episodes": 2, "device": "cpu"}
+REPLAY = SMALL | {"batch_size": 16, "warm_up": 20, "update_every": 8, "replay_size": 2000}
+CASES = {
+    "ppo": ("CartPole-v1", SMALL | {"algo": "ppo", "epochs": 2, "batch_size": 20, "value_heads": 2}),
+    "reinforce": ("Pendulum-v1", SMALL | {"algo": "reinforce", "episode_cap": 10, "max_episode_steps": 30}),
+    "ddpg": ("Pendulum-v1", REPLAY | {"algo": "ddpg", "max_episode_steps": 20, "replay_size": 60}),
+    "dqn-pixels": ("her/Catch-v0", REPLAY | {"algo": "dqn", "prioritised": True, "n_step": 3, "replay_size": 60}),
+    "dqn-hindsight": ("her/BitFlip-v0", REPLAY | {"algo": "dqn", "value_distribution": "categorical"}),
+    "hdqn": (
+        "her/KeyDoor-v0",
+        REPLAY | {"algo": "hdqn", "controller_steps": 60, "refresh_every": 70, "max_episode_steps": 20},
+    ),
+    "maddpg": ("games:Relay", REPLAY | {"algo": "maddpg", "window": 2, "share_roles": True}),
+}
+
+
+def small_agent(algo, env, env_kwargs=None, device="cpu", **settings):
+    task = Task(env, env_kwargs, settings.pop("max_episode_steps", None))
+    base = SMALL if algo in ("ppo", "reinforce") else REPLAY
+    resolved = resolve(base | settings | {"algo": algo}, None)[1].for_task(task)
+    return algos.module(algo).build(resolved, task, Context(Communicator(), 1, torch.device(device), seed=0))
+
+
+def fix_outputs(mlp, values):
+    """Makes a network give these outputs for any input."""
+    mlp.weights[-1].data.zero_()
+    mlp.biases[-1].data.copy_(torch.as_tensor(values))

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 import toys
-from helpers import TINY, assert_same_run, saved_episodes, train
+from helpers import CASES, TINY, assert_same_run, saved_episodes, train
 
 import her
 from her.algos import ddpg_her
@@ -111,6 +111,15 @@ def other_algorithms_stay_identical_and_resume_exactly(folder):
         her.train(her.Config(resume=half.out, steps=192))
         assert_same_run(whole.out, half.out)
         assert_identical(whole.policy.layers)
+
+
+def episodic(folder):
+    for case, (env, settings) in CASES.items():
+        whole = train(env, folder / case / "whole", settings, steps=400)
+        half = train(env, folder / case / "halves", settings, steps=200)
+        her.train(her.Config(resume=half.out, steps=400))
+        assert_identical(whole.policy.state())
+        assert whole.metrics[-1]["updates"] > 0
 
 
 if __name__ == "__main__":

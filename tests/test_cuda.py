@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 import torch
-from helpers import LEARNS, flags, run, train
+from helpers import CASES, LEARNS, flags, run, train
 
 import her
 from her.bench import cuda
@@ -39,6 +39,14 @@ def test_cuda_learns_and_its_run_resumes_on_the_cpu(graphs, tmp_path):
     first = train("toys:Point-v0", tmp_path, LEARNS, device="cuda", cuda_graphs=graphs)
     assert first.success_rate >= 0.9
     assert her.train(her.Config(resume=tmp_path, device="cpu", steps=first.steps + 100)).success_rate >= 0.9
+
+
+@gpu
+@pytest.mark.parametrize("case", CASES)
+def test_every_algorithm_updates_on_cuda_and_resumes_on_the_cpu(case, tmp_path):
+    first = train(CASES[case][0], tmp_path, CASES[case][1], steps=200, device="cuda")
+    second = her.train(her.Config(resume=tmp_path, device="cpu", steps=400))
+    assert second.metrics[-1]["updates"] > first.metrics[-1]["updates"] > 0
 
 
 @gpu

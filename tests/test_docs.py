@@ -8,8 +8,9 @@ import pytest
 from helpers import ROOT
 
 import her
+from her import algos
 from her.cli import COMMANDS, main
-from her.run.config import CHANGEABLE, RunSettings, every_setting, resolve
+from her.run.config import CHANGEABLE, RunSettings, every_setting, known_settings
 from her.settings import as_table
 
 DOCS = ROOT / "docs"
@@ -42,10 +43,18 @@ def test_the_interface_page_lists_the_surface_and_its_example_works(monkeypatch,
     assert capsys.readouterr().out == "1.0\n"
 
 
-def test_the_settings_page_has_every_setting_with_its_default():
-    rows = dict(re.findall(r"(?m)^\| `(\w+)` \| (.*?) \|", (DOCS / "settings.md").read_text().partition("##")[2]))
-    defaults = as_table(RunSettings(), *(resolve({"algo": algo}, None)[1] for algo in ("td3", "tqc")))
-    assert rows == {name: str(defaults[name]).lower() for name in every_setting()}
+@pytest.mark.parametrize("algo", known_settings()["algo"].choices)
+def test_the_docs_have_every_setting_with_its_default(algo):
+    module = algos.module(algo)
+    pages = ["settings.md"] + [f"{algo}.md"] * (module.PRESETS != "hindsight")
+    texts = [(DOCS / page).read_text().partition("| Setting | Default |")[2] for page in pages]
+    rows = dict(re.findall(r"(?m)^\| `(\w+)` \| (.*?) \|", "".join(texts)))
+    defaults = as_table(RunSettings(), module.Settings())
+    assert {name: rows.get(name) for name in defaults} == {name: str(v).lower() for name, v in defaults.items()}
+    assert rows.keys() <= every_setting().keys()
+
+
+def test_the_docs_say_what_a_resume_may_change():
     resume = (DOCS / "training.md").read_text().partition("A resume may change")[2].partition(".")[0]
     assert set(re.findall(r"`(\w+)`", resume)) == CHANGEABLE
 

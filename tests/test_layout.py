@@ -2,7 +2,7 @@ import ast
 
 from helpers import ROOT
 
-LAYERS = {"cli": 5, "bench": 4, "run": 3, "algos": 2, "offpolicy": 1}
+LAYERS = {"cli": 5, "bench": 4, "run": 3, "algos": 2, "offpolicy": 1, "episodic": 1}
 
 
 def imports():

@@ -10,9 +10,9 @@ from test_update import set_layers
 
 import her
 from her import algos
-from her.algos.tqc import quantile_loss
 from her.engine.comm import Communicator
 from her.engine.context import Context
+from her.nets.distributional import quantile_loss
 from her.nets.gaussian import squashed_sample
 from her.offpolicy.batches import BatchLayout
 

@@ -6,11 +6,11 @@ from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from her.engine.context import Context
 from her.envs.task import Task
 from her.errors import InputError
+from her.nets.distributional import quantile_loss
 from her.nets.gaussian import squashed_sample
 from her.offpolicy.agent import HindsightAgent
 from her.offpolicy.autograd import AutogradLearner
@@ -38,13 +38,6 @@ def build(settings: Settings, task: Task, context: Context, saved: State | None 
     return HindsightAgent(
         settings, task, context, lambda layout: Learner(settings, layout, context), saved, settings.critics
     )
-
-
-def quantile_loss(predicted: Tensor, levels: Tensor, targets: Tensor) -> Tensor:
-    """The quantile Huber loss of predictions [n, p] for the levels [p], over all targets [n, t]."""
-    predicted, targets = torch.broadcast_tensors(predicted[:, :, None], targets[:, None, :])
-    weights = torch.where(targets < predicted, 1 - levels[:, None], levels[:, None])
-    return (weights * functional.huber_loss(predicted, targets, reduction="none")).mean()
 
 
 class Learner(AutogradLearner):

@@ -23,7 +23,7 @@ _STEPS = 50
 def measure(env_id: str, rounds: int) -> dict[str, float]:
     mended, stock = ([make_env(env_id) for _ in range(COPIES)] for _ in range(2))
     for env in stock:
-        env.unwrapped._utils = _released_helpers()  # type: ignore[attr-defined]
+        env.unwrapped._utils = _released_helpers()
     simulator = simulator_for(make_env(env_id).unwrapped)
     shape = _STEPS, COPIES, *(stock[0].action_space.shape or ())
     actions = np.random.default_rng(0).uniform(-1, 1, shape).astype(np.float32)

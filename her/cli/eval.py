@@ -26,6 +26,8 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
         print(json.dumps(result))
         return
     summary = f"mean return {result['mean_return']:.4g} over {result['episodes']} episodes"
+    if result["success_rate"] is None and result["return_interval"]:
+        summary += " (95% interval {:.4g} to {:.4g})".format(*result["return_interval"])
     if result["success_rate"] is not None:
         low, high = result["interval"]
         summary = f"success rate {result['success_rate']:.3f} (95% interval {low:.3f} to {high:.3f}), {summary}"

@@ -5,7 +5,7 @@ from her.cli.options import POLICY_HELP
 from her.engine.comm import Communicator, launched_rank
 from her.errors import InputError
 from her.nets.export import export
-from her.nets.policy import load_policy
+from her.nets.loading import load_goal_policy
 
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
@@ -15,5 +15,5 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     if options.out.suffix.lower() != ".onnx":
         raise InputError(f"--out must end in .onnx, not {options.out.name}.")
     if launched_rank() == 0:
-        export(load_policy(options.policy), options.out)
+        export(load_goal_policy(options.policy, "her export"), options.out)
         Communicator().note(f"Saved {options.out}")

@@ -2,14 +2,24 @@ import argparse
 from pathlib import Path
 
 from her.engine.comm import Communicator
-from her.run.curves import find_runs, plot
+from her.errors import InputError
+from her.nets.loading import load_policy
+from her.run.curves import find_runs, plot, save_figure
+from her.run.subgoal_picture import subgoal_figure
 
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     parser.epilog = "Runs that differ only in seed become one line: their median, with their range shaded."
     parser.add_argument("folders", nargs="+", type=Path, metavar="DIR", help="run folders, or folders of them")
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="a .png, .svg or .pdf file")
+    parser.add_argument("--subgoals", action="store_true", help="draw the subgoals of one hdqn run instead")
     options = parser.parse_args(arguments)
+    if options.subgoals:
+        if len(options.folders) > 1:
+            raise InputError("--subgoals draws one run. Name one folder.")
+        save_figure(subgoal_figure(load_policy(options.folders[0])), options.out)
+        Communicator().note(f"Saved {options.out}")
+        return
     curves = find_runs(options.folders)
     plot(curves, options.out)
     Communicator().note(f"Saved {options.out}: {len(curves)} run{'s' * (len(curves) > 1)}")

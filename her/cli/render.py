@@ -30,7 +30,7 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     missing = select_backend(window=options.out is None)
     policy, task = open_trained(options.policy, options.env, options.env_kwargs, alone)
     with contextlib.closing(task):
-        if missing and (options.out is None or hasattr(task.env.unwrapped, "model")):  # other tasks need no OpenGL
+        if missing and (options.out is None or task.uses_mujoco):  # other tasks need no OpenGL
             raise missing
         flags = render(policy, task, seeds, options.out, size)
     alone.note(f"{f'Saved {options.out}' if options.out else 'Played'}: {outcome(flags)}")

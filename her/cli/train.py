@@ -6,7 +6,7 @@ from her import cli
 from her.cli.options import KeywordArguments
 from her.engine.comm import world
 from her.errors import InputError, suggestion
-from her.run.config import Config, every_setting
+from her.run.config import Config, every_setting, known_settings
 from her.run.training import train_since
 from her.settings import Spec
 
@@ -29,15 +29,21 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
 
 def _config(parser: argparse.ArgumentParser, arguments: list[str]) -> Config | None:
     parser.usage = "[mpirun -n N] her train (--env ID [--out DIR] | --resume DIR) [options]"
-    parser.epilog = "Flags beat the config file, which beats the preset. docs/settings.md has the defaults."
+    parser.epilog = (
+        "Flags beat the config file, which beats the preset. docs/settings.md has the defaults. "
+        "`her train --algo NAME --help` lists another algorithm's settings."
+    )
     parser.argument_default = argparse.SUPPRESS
     parser._negative_number_matcher = re.compile(r"-\.?\d")  # argparse takes -1e3 for a flag
     parser.add_argument("--out", metavar="DIR", help="a new folder for the run (default: runs/ID-1, -2, ...)")
     parser.add_argument("--config", metavar="FILE", help="a TOML file of settings, such as a run's config.toml")
     parser.add_argument("--resume", metavar="DIR", help="continue this run from its checkpoint")
     known = every_setting()
-    for spec in known.values():
-        _add_setting(parser, spec)
+    chooser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    chooser.add_argument("--algo", nargs="?")
+    shown = known_settings(chooser.parse_known_args(arguments)[0].algo)
+    for name, spec in (known | shown).items():
+        _add_setting(parser, spec, name in shown)
     try:
         values, unknown = parser.parse_known_args([_dashed(word) for word in arguments])
     except SystemExit:  # --help
@@ -49,7 +55,7 @@ def _config(parser: argparse.ArgumentParser, arguments: list[str]) -> Config | N
     return Config(**vars(values))
 
 
-def _add_setting(parser: argparse.ArgumentParser, spec: Spec) -> None:
+def _add_setting(parser: argparse.ArgumentParser, spec: Spec, shown: bool) -> None:
     options: dict[str, Any] = {"metavar": "|".join(spec.choices) or spec.kind.__name__.upper()}
     if spec.optional:
         options["metavar"] += f"|{spec.unset}"
@@ -57,7 +63,7 @@ def _add_setting(parser: argparse.ArgumentParser, spec: Spec) -> None:
         options = {"nargs": "+", "action": KeywordArguments, "metavar": "KEY=VALUE"}
     elif spec.kind is bool:
         options = {"nargs": "?", "const": True, "metavar": "true|false"}
-    parser.add_argument(_flag(spec.name), help=spec.description, **options)
+    parser.add_argument(_flag(spec.name), help=spec.description if shown else argparse.SUPPRESS, **options)
 
 
 def _flag(name: str) -> str:

@@ -42,7 +42,7 @@ class FlatAdam:
         self.mean = torch.zeros_like(parameters.values)
         self.square = torch.zeros_like(parameters.values)
         self.counts = torch.zeros(len(parameters.ends), device=parameters.values.device)
-        self._learning_rate = learning_rate
+        self.learning_rate = learning_rate
         buffers = (parameters.values, parameters.grads, self.mean, self.square)
         self._parts = [list(buffer.tensor_split(parameters.ends[:-1])) for buffer in buffers]
         self._counts = list(self.counts.unbind())
@@ -51,7 +51,7 @@ class FlatAdam:
         self.counts[:modules].add_(1)
         values, grads, mean, square = (parts[:modules] for parts in self._parts)
         torch._fused_adam_(
-            values, grads, mean, square, [], self._counts[:modules], lr=self._learning_rate,
+            values, grads, mean, square, [], self._counts[:modules], lr=self.learning_rate,
             beta1=0.9, beta2=0.999, weight_decay=0.0, eps=1e-8, amsgrad=False, maximize=False,
         )  # fmt: skip
 

@@ -9,12 +9,11 @@ import gymnasium as gym
 import numpy as np
 
 from her.envs import upstream
+from her.envs.spaces import reader_for
 from her.errors import InputError
+from her.nets.reader import Observations, Reader
 
-GOAL_KEYS = ("observation", "achieved_goal", "desired_goal")
 SUCCESS_KEYS = ("is_success", "success")
-
-Observations = dict[str, np.ndarray]
 
 
 class Step(NamedTuple):
@@ -53,6 +52,7 @@ class StockEnvs:
     def reset(self, seeds: Sequence[int]) -> Observations:
         while len(self._envs) < len(seeds):
             self._envs.append(self._make())
+        self._reader = reader_for(self._envs[0].observation_space, "The task")
         observations = []
         for env, seed in zip(self._envs, seeds, strict=False):
             # Many tasks draw from the global generators, and an episode must follow from its seed.
@@ -62,7 +62,7 @@ class StockEnvs:
             result = env.reset(seed=seed)
             if not isinstance(result, tuple) or len(result) != 2:
                 raise InputError("The task's reset must return (observation, info), as in Gymnasium 1.0.")
-            observations.append(_copied(result[0], env))
+            observations.append(_copied(result[0], self._reader))
         return _stacked(observations)
 
     def step(self, actions: np.ndarray, copies: np.ndarray) -> Step:
@@ -77,7 +77,8 @@ class StockEnvs:
                 )
             observation, reward, terminated, truncated, info = result
             ends = bool(terminated), bool(truncated)
-            rows.append((_copied(observation, env), _scalar(reward), *ends, success_flag(info), _snapshot(info)))
+            seen = _copied(observation, self._reader)
+            rows.append((seen, _scalar(reward), *ends, success_flag(info), _snapshot(info)))
         observations, rewards, terminations, truncations, success, infos = zip(*rows, strict=True)
         columns = map(np.array, (rewards, terminations, truncations, success))
         return Step(_stacked(observations), *columns, list(infos))  # type: ignore[call-arg, arg-type]
@@ -108,13 +109,13 @@ def _copied_if_data(value: Any) -> Any:
     return copy.copy(value) if isinstance(value, np.ndarray | set) else value
 
 
-def _copied(observation: Any, env: Any) -> Observations:
-    arrays = {}
-    for key in GOAL_KEYS:
-        if not isinstance(observation, Mapping) or key not in observation:
-            raise InputError(f"The task returned an observation without {key!r}. Return a dict of {GOAL_KEYS}.")
-        arrays[key] = np.array(observation[key], dtype=np.float64)
-        if arrays[key].shape != (declared := env.observation_space[key].shape):
+def _copied(observation: Any, reader: Reader) -> Observations:
+    arrays, parts = {}, reader.parts(observation)
+    for key, declared in reader.shapes.items():
+        if key not in parts:
+            raise InputError(f"The task returned an observation without {key!r}. Return what its space declares.")
+        arrays[key] = np.array(parts[key], np.uint8 if reader.form == "image" else np.float64)
+        if arrays[key].shape != declared:
             raise InputError(
                 f"The task returned {key!r} with shape {arrays[key].shape}, but its observation_space "
                 f"declares {declared}. Make the two agree."
@@ -123,4 +124,4 @@ def _copied(observation: Any, env: Any) -> Observations:
 
 
 def _stacked(observations: Sequence[Observations]) -> Observations:
-    return {key: np.stack([observation[key] for observation in observations]) for key in GOAL_KEYS}
+    return {key: np.array([observation[key] for observation in observations]) for key in observations[0]}

@@ -1,15 +1,20 @@
 """From an id to an environment, or to a message that names the id to use."""
 
 import importlib
+import importlib.util
+import pkgutil
 import re
 import sys
 import warnings
+from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
 
-from her.envs import upstream
+import her.tasks  # noqa: F401
+from her.envs import atari, upstream
 from her.errors import InputError, suggestion
 
 _ROBOT_PACKAGES = ("gymnasium_robotics.envs.fetch.", "gymnasium_robotics.envs.shadow_dexterous_hand.")
@@ -27,13 +32,26 @@ def robot_ids() -> list[str]:
     )
 
 
-def make_env(env_id: str, **kwargs: Any) -> gym.Env:
-    """`gymnasium.make`, with gymnasium-robotics registered and mended, and the working directory importable."""
-    name = registered_name(env_id)
+def make_env(env_id: str, **kwargs: Any) -> Any:
+    """`gymnasium.make`, with gymnasium-robotics registered and mended, and the working directory importable.
+
+    For a PettingZoo module, it returns the parallel environment.
+    """
+    return make_limited(env_id, None, kwargs)
+
+
+def make_limited(env_id: str, max_episode_steps: int | None, kwargs: dict[str, Any]) -> Any:
+    """PettingZoo tasks take no time limit; rollouts cut their episodes."""
+    game = _parallel_game(env_id)
+    name = env_id if game else registered_name(env_id)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*is out of date", DeprecationWarning)
-            return gym.make(name, **{"disable_env_checker": True} | kwargs)
+            if game:
+                return game(**kwargs)
+            make: Any = atari.make_game if atari.is_game(name, kwargs) else gym.make
+            limit = {"max_episode_steps": max_episode_steps} if max_episode_steps else {}
+            return make(name, **{"disable_env_checker": True} | kwargs | limit)
     except TypeError as error:
         if "argument" not in str(error):
             raise
@@ -47,7 +65,8 @@ def registered_name(env_id: str) -> str:
     upstream.load_robotics()
     module, _, name = env_id.rpartition(":")
     if module:
-        _import(module)
+        import_user_module(module)
+    atari.register_if_named(name)
     if name in gym.registry and not _needs_mujoco_py(name):
         return name
     # Later versions overwrite earlier ones.
@@ -57,11 +76,38 @@ def registered_name(env_id: str) -> str:
     if _stem(name) in newest:
         cause = "needs the retired mujoco-py" if name in gym.registry else "is not a registered id"
         raise InputError(f"{name} {cause}. Use {prefix}{newest[_stem(name)]}.")
+    if name.startswith("simple_") and not module:
+        raise InputError(f"No task is registered as {name}. For MPE2's task of that name, write mpe2:{name}.")
     version = "" if re.search(r"-v\d+$", name) else "-v0"
     raise InputError(
         f"No task is registered as {name}.{suggestion(name + version, newest.values())} "
         "`her tasks` lists the robot tasks; name your own as module:Id, where the module registers Id."
     )
+
+
+def names_module(env_id: str) -> bool:
+    """Whether opening this id imports a module that it names."""
+    return ":" in env_id or ("." in env_id and env_id not in gym.registry)
+
+
+def _parallel_game(env_id: str) -> Callable[..., Any] | None:
+    """What makes the PettingZoo task `module:name` or `module.name`: its parallel_env, or that class or function."""
+    module, _, name = env_id.replace(":", ".").rpartition(".")
+    if not (names_module(env_id) and module and name.isidentifier()):
+        return None
+    upstream.load_robotics()
+    package = import_user_module(module)
+    if env_id.rpartition(":")[2] in gym.registry:
+        return None
+    found = getattr(package, name, None)
+    if found is None and hasattr(package, "__path__") and importlib.util.find_spec(f"{module}.{name}"):
+        found = import_user_module(f"{module}.{name}")
+    if found is None and re.search(r"_v\d+$", name):  # PettingZoo's spelling of a version
+        games = [game.name for game in pkgutil.iter_modules(getattr(package, "__path__", []))]
+        raise InputError(f"{module} has no task {name}.{suggestion(name, games)}")
+    if isinstance(found, type) and issubclass(found, gym.Env):
+        return None
+    return getattr(found, "parallel_env", found if callable(found) else None)
 
 
 def _stem(env_id: str) -> str:
@@ -72,14 +118,16 @@ def _needs_mujoco_py(env_id: str) -> bool:
     return "MujocoPy" in str(gym.registry[env_id].entry_point)
 
 
-def _import(module: str) -> None:
+def import_user_module(module: str) -> ModuleType:
     if not all(part.isidentifier() for part in module.split(".")) or module.endswith(".py"):
         raise InputError(f"{module} is not a module name. For the file tasks/arm.py, write tasks.arm:Id.")
     if str(Path.cwd()) not in sys.path:
         sys.path.insert(0, str(Path.cwd()))
     try:
-        importlib.import_module(module)
+        return importlib.import_module(module)
     except ModuleNotFoundError as error:
+        if error.name == "mpe2":
+            raise InputError("MPE2 is not installed: run `pip install '.[mpe2]'` in the checkout.") from error
         raise InputError(
             f"Cannot import {module}: {error}. Install what is missing, or run from the folder that holds it."
         ) from error

@@ -1,13 +1,15 @@
 """Plays whole episodes in lockstep, with one policy call a step."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from her.envs.batch import BatchedEnv, Observations, Step
+from her.envs.batch import BatchedEnv, Step
 from her.errors import HerError
+from her.nets.policy import Policy
+from her.nets.reader import Observations
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,11 @@ class Episode:
     def __len__(self) -> int:
         return len(self.rewards)
 
+    @property
+    def ends(self) -> np.ndarray:
+        """[T]: whether nothing follows the step. At a time limit something would."""
+        return np.append(np.zeros(len(self) - 1, bool), self.terminated)
+
 
 def play(
     envs: BatchedEnv,
@@ -34,6 +41,15 @@ def play(
     """One episode a seed. `decode` turns the chosen actions into the task's units."""
     groups = (seeds[start : start + envs.width] for start in range(0, len(seeds), envs.width))
     return [episode for group in groups for episode in _play_group(envs, group, horizon, choose, decode)]
+
+
+def play_policy(policy: Policy, envs: BatchedEnv, seeds: Sequence[int], horizon: int) -> Iterator[Episode]:
+    """Without noise. A policy that remembers plays one episode at a time."""
+    width = 1 if policy.remembers else envs.width
+    for start in range(0, len(seeds), width):
+        policy.reset()
+        yield from play(envs, seeds[start : start + width], horizon, policy.choose)
+    policy.reset()
 
 
 def _play_group(
@@ -77,6 +93,8 @@ def _play_group(
 
 def _require_finite(values: Observations, seeds: Sequence[int], running: np.ndarray, when: str) -> None:
     for name, rows in values.items():
+        if rows.dtype == np.uint8:
+            continue
         usable = np.abs(rows) < 3e38  # false for NaN too; replay stores float32
         if not usable.all():
             seed = seeds[running[np.argwhere(~usable)[0][0]]]

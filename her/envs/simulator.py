@@ -12,8 +12,9 @@ import mujoco
 import numpy as np
 
 from her.envs import upstream
-from her.envs.batch import Observations, Step
+from her.envs.batch import Step
 from her.envs.robot_rewards import robot_scores
+from her.nets.reader import Observations
 
 _NO_SENSORS = int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
 

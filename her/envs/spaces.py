@@ -1,56 +1,71 @@
-"""Says what is wrong with a task's spaces, and how to mend it."""
+"""Reads a task's spaces, or says what is wrong with them and how to mend it."""
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from her.envs.batch import GOAL_KEYS
 from her.errors import InputError
+from her.nets.controls import Controls
+from her.nets.reader import GOAL_KEYS, Reader
+
+_SMALLEST_IMAGE_SIDE = 8
 
 
-def check_goal_spaces(env: gym.Env, name: str) -> None:
-    observations = env.observation_space
-    present = observations.spaces if isinstance(observations, spaces.Dict) else {}
-    if missing := [key for key in GOAL_KEYS if key not in present]:
-        raise InputError(
-            f"{name} is not a goal task: its observation space lacks {', '.join(missing)}. Hindsight needs a "
-            "Dict space of observation, achieved_goal and desired_goal, and a compute_reward method."
-        )
-    for key in GOAL_KEYS:
-        _check_vector(present[key], f"{name}'s {key}")
-    achieved, desired = present["achieved_goal"].shape, present["desired_goal"].shape
-    if achieved != desired:
-        raise InputError(
-            f"{name}'s achieved_goal has shape {achieved} and its desired_goal {desired}. "
-            "Hindsight puts one in the place of the other: give them the same shape."
-        )
-    _check_actions(env.action_space, name)
+def reader_for(space: gym.Space, name: str) -> Reader:
+    if isinstance(space, spaces.Dict) and set(GOAL_KEYS) <= space.keys():
+        shapes = {key: _vector_shape(space[key], f"{name}'s {key}") for key in GOAL_KEYS}
+        if shapes["achieved_goal"] != shapes["desired_goal"]:
+            raise InputError(
+                f"{name}'s achieved_goal has shape {shapes['achieved_goal']} and its desired_goal "
+                f"{shapes['desired_goal']}. Hindsight puts one in the place of the other: give them the same shape."
+            )
+        return Reader("goal", shapes)
+    if _is_image(space):
+        return Reader("image", {"observation": tuple(space.shape or ())})
+    if isinstance(space, spaces.Dict):
+        form, parts = "dict", {str(key): part for key, part in space.items()}
+    elif isinstance(space, spaces.Tuple):
+        form, parts = "tuple", {str(index): part for index, part in enumerate(space)}
+    else:
+        form, parts = "array", {"observation": space}
+    shapes = {key: _vector_shape(part, f"{name}'s {key}") for key, part in parts.items()}
+    one_hot = {key: (int(part.start), int(part.n)) for key, part in parts.items() if isinstance(part, spaces.Discrete)}
+    return Reader(form, shapes, one_hot)  # type: ignore[arg-type]
 
 
-def _check_vector(space: gym.Space, what: str) -> None:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        raise InputError(
-            f"{what} is nested ({type(space).__name__}). Flatten it to one Box in a wrapper, and give the "
-            "wrapper a compute_reward that takes the flat goals."
-        )
-    if not isinstance(space, spaces.Box | spaces.MultiBinary | spaces.MultiDiscrete | spaces.Discrete):
-        raise InputError(f"{what} is a {type(space).__name__} space. Encode it as a Box of numbers.")
-    shape = space.shape or ()
-    if len(shape) > 1 and np.prod(shape) >= 64 and (space.dtype == np.uint8 or len(shape) > 2):
-        raise InputError(
-            f"{what} looks like an image (shape {shape}), and the networks take state vectors. "
-            "Encode it as a feature vector in a wrapper."
-        )
-
-
-def _check_actions(space: gym.Space, name: str) -> None:
+def controls_for(space: gym.Space, name: str) -> Controls:
+    if isinstance(space, spaces.Discrete):
+        return Controls(np.array(space.start, np.int64), np.array(space.start + space.n - 1, np.int64))
     if not isinstance(space, spaces.Box) or not np.issubdtype(space.dtype or int, np.floating):
         raise InputError(
-            f"{name} has discrete or nested actions ({space}), and DDPG needs continuous ones. "
-            "Expose one Box of floats through a gymnasium.ActionWrapper."
+            f"{name} has several discrete or nested actions ({space}). "
+            "Expose one Box of floats, or one Discrete, through a gymnasium.ActionWrapper."
         )
     if not (np.abs([space.low, space.high]) < 1e30).all():
         raise InputError(
             f"{name} has unbounded actions ({space}), and the policy scales its output to the bounds. "
             "Give the action space finite limits."
         )
+    return Controls(space.low, space.high)
+
+
+def _is_image(space: gym.Space) -> bool:
+    shape = space.shape or ()
+    return space.dtype == np.uint8 and len(shape) in (2, 3) and sorted(shape)[-2] >= _SMALLEST_IMAGE_SIDE
+
+
+def _vector_shape(space: gym.Space, what: str) -> tuple[int, ...]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        raise InputError(
+            f"{what} is nested ({type(space).__name__}). Flatten it to one Box in a wrapper; in a goal task, give "
+            "the wrapper a compute_reward that takes the flat goals."
+        )
+    if not isinstance(space, spaces.Box | spaces.MultiBinary | spaces.MultiDiscrete | spaces.Discrete):
+        raise InputError(f"{what} is a {type(space).__name__} space. Encode it as a Box of numbers.")
+    shape = tuple(space.shape or ())
+    if _is_image(space) or (len(shape) > 2 and np.prod(shape) >= 1024):
+        raise InputError(
+            f"{what} looks like an image (shape {shape}). Encode it as a feature vector in a wrapper. "
+            "Only dqn takes pixels, and only if the whole observation is one image of bytes."
+        )
+    return shape

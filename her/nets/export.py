@@ -9,8 +9,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from her import storage
+from her.nets.goal_policy import GoalPolicy
 from her.nets.inputs import rotation_between
-from her.nets.policy import Policy
 
 FORMAT_VERSION = 1
 _OPSET, _IR_VERSION = 17, 8  # old enough for the runtimes on robots
@@ -37,9 +37,9 @@ class _Graph:
         return self.constants[-1].name
 
 
-def export(policy: Policy, out: Path) -> None:
-    node, recipe, low, high = _Graph(), policy.recipe, policy.low, policy.high
-    observation, achieved, goal = (node("Flatten", key, axis=1) for key in policy.shapes)
+def export(policy: GoalPolicy, out: Path) -> None:
+    node, recipe, (low, high) = _Graph(), policy.recipe, policy.controls
+    observation, achieved, goal = (node("Flatten", key, axis=1) for key in policy.reader.shapes)
     parts = [observation, goal]
     if recipe.goal_input == "difference":
         parts.append(node("Sub", goal, achieved))
@@ -60,7 +60,7 @@ def export(policy: Policy, out: Path) -> None:
     def port(name: str, shape: tuple[int, ...]) -> onnx.ValueInfoProto:
         return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape])
 
-    inputs = [port(key, shape) for key, shape in policy.shapes.items()]
+    inputs = [port(key, shape) for key, shape in policy.reader.shapes.items()]
     graph = helper.make_graph(node.nodes, "policy", inputs, [port("action", low.shape)], node.constants)
     opsets = [helper.make_opsetid("", _OPSET)]
     model = helper.make_model(graph, producer_name="her", opset_imports=opsets, ir_version=_IR_VERSION)

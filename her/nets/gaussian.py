@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from her.nets.policy import LOG_STD_RANGE
+from her.nets.goal_policy import LOG_STD_RANGE
 
 
 def squashed_sample(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,12 +1,20 @@
 """The multi-layer perceptron, and a forward and backward pass through it that allocates nothing."""
 
 import itertools
+from collections.abc import Iterable
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from her.nets.policy import Layers
+
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
+
+
+def as_arrays(layers: Iterable[tuple[Tensor, Tensor]]) -> Layers:
+    """Copies, for a policy."""
+    return [(weight.detach().cpu().numpy().copy(), bias.detach().cpu().numpy().copy()) for weight, bias in layers]
 
 
 class Mlp(nn.Module):
@@ -23,7 +31,11 @@ class Mlp(nn.Module):
 
     def layers(self) -> list[tuple[Tensor, Tensor]]:
         """Each layer's weight [inputs, outputs] and bias."""
-        return list(zip(self.weights, self.biases, strict=True))
+        # Iterating a ParameterList takes as long as a small layer's arithmetic.
+        return list(zip(self.weights._parameters.values(), self.biases._parameters.values(), strict=True))  # type: ignore[arg-type]
+
+    def arrays(self) -> Layers:
+        return as_arrays(self.layers())
 
     def forward(self, x: Tensor) -> Tensor:
         *hidden, (last_weight, last_bias) = self.layers()

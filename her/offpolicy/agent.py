@@ -8,7 +8,8 @@ from her.engine.context import Context
 from her.envs.rollout import Episode
 from her.envs.task import Task
 from her.errors import InputError
-from her.nets.policy import Policy, load_policy
+from her.nets.goal_policy import GoalPolicy
+from her.nets.loading import load_goal_policy
 from her.offpolicy.batches import Batches, BatchLayout, Shapes
 from her.offpolicy.collector import Collector
 from her.offpolicy.demos import demo_store, demos_state, load_demos, saved_demos
@@ -39,7 +40,6 @@ class HindsightAgent:
     ) -> None:
         self.steps = self.updates = self.cycles = self.last_cycle_steps = 0
         self.losses: dict[str, float] = {}
-        self._told: set[str] = set()
         self._settings, self._task, self._context, self._world = settings, task, context, context.world
         self._shapes = shapes = Shapes(task, settings)
         self._capacity, self._dealt = settings.replay_size, 0
@@ -123,7 +123,7 @@ class HindsightAgent:
         if self._collector:
             self._collector.close()
 
-    def _head_start(self, saved: State | None) -> tuple[list[Packed], Policy | None]:
+    def _head_start(self, saved: State | None) -> tuple[list[Packed], GoalPolicy | None]:
         """The demonstrations and the policy to start from. Rank 0 reads them, for a new run only."""
         if saved:
             return saved_demos(saved), None
@@ -132,7 +132,7 @@ class HindsightAgent:
             if self._world.rank == 0 and settings.demos:
                 demos = load_demos(settings.demos, self._task, self._shapes.columns, self._judge, self._auditor)
             if self._world.rank == 0 and settings.init_from:
-                trained = load_policy(settings.init_from)
+                trained = load_goal_policy(settings.init_from, "init_from")
                 self._task.require_fit(trained)
                 require_same_network(trained, settings, self._shapes.recipe)
         return self._world.broadcast((demos, trained))
@@ -177,21 +177,13 @@ class HindsightAgent:
 
     def _share_findings(self) -> None:
         if self._auditor:
-            self._auditor.judge.adopt(self._world.allgather(self._auditor.judge.findings))
-            for note in self._auditor.notes():
-                if note not in self._told:
-                    self._told.add(note)
-                    self._world.note(note)
+            self._auditor.share(self._world)
 
     def _publish_policy(self) -> None:
         if self._trainer:
             mean, std = (tensor.cpu().numpy() for tensor in self._trainer.batches.normaliser.mean_and_std())
-            layers = [
-                (weight.detach().cpu().numpy().copy(), bias.detach().cpu().numpy().copy())
-                for weight, bias in self._trainer.learner.actor.layers()
-            ]
-            box = self._task.actions
-            self.policy = Policy(self._task.shapes, self._shapes.recipe, mean, std, layers, box.low, box.high)
+            layers, task = self._trainer.learner.actor.arrays(), self._task
+            self.policy = GoalPolicy(task.reader, task.controls, self._shapes.recipe, mean, std, layers)
         if self._context.split:
             news = (self.policy, self.updates, self.losses) if self._world.rank == 0 else None
             self.policy, self.updates, self.losses = self._world.broadcast(news)  # type: ignore[misc]

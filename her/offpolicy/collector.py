@@ -3,10 +3,10 @@
 import numpy as np
 
 from her.engine.context import Context
-from her.envs.batch import Observations
 from her.envs.rollout import Episode, play
 from her.envs.task import Task
-from her.nets.policy import Policy
+from her.nets.goal_policy import GoalPolicy
+from her.nets.reader import Observations
 from her.offpolicy.batches import Shapes
 from her.offpolicy.settings import HindsightSettings
 from her.seeding import Purpose, episode_seeds, stream
@@ -29,7 +29,7 @@ class Collector:
             context,
         )
 
-    def collect(self, policy: Policy, cycle: int) -> list[Episode]:
+    def collect(self, policy: GoalPolicy, cycle: int) -> list[Episode]:
         settings, seed, position = self._settings, self._context.seed, (self._context.world.rank, cycle)
         rng = stream(seed, Purpose.EXPLORATION, *position)
 
@@ -43,7 +43,7 @@ class Collector:
             return explore(np.tanh(raw), settings.noise, settings.random_actions, rng)
 
         seeds = episode_seeds(settings.episodes_per_cycle or 1, seed, Purpose.TRAINING, *position)
-        return play(self._envs, seeds, self._horizon, choose, policy.to_task_units)
+        return play(self._envs, seeds, self._horizon, choose, policy.controls.to_task_units)
 
     def close(self) -> None:
         self._envs.close()

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from her.envs.batch import Observations
+from her.nets.reader import Observations
 from her.replay.hindsight import Transitions, goal_rows
 from her.replay.store import EpisodeStore
 

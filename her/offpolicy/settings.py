@@ -87,6 +87,7 @@ class HindsightSettings:
 
     def for_task(self, task: Task) -> Self:
         """Checks these settings against the task and fills in what depends on its horizon."""
+        task.require("Hindsight", actions="continuous", goals=True)
         observation, goal = (math.prod(task.shapes[key]) for key in ("observation", "desired_goal"))
         if self.replay_size < task.horizon:
             raise InputError(f"replay_size must be at least {task.horizon}, to hold one episode of {task.name}.")

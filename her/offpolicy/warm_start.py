@@ -4,9 +4,9 @@ import numpy as np
 import torch
 
 from her.errors import InputError
+from her.nets.goal_policy import GoalPolicy
 from her.nets.inputs import InputRecipe
 from her.nets.normaliser import Normaliser
-from her.nets.policy import Policy
 from her.offpolicy.settings import HindsightSettings
 from her.offpolicy.trainer import Learner
 
@@ -14,7 +14,7 @@ from her.offpolicy.trainer import Learner
 _NORMALISER_WEIGHT = 100_000
 
 
-def require_same_network(policy: Policy, settings: HindsightSettings, recipe: InputRecipe) -> None:
+def require_same_network(policy: GoalPolicy, settings: HindsightSettings, recipe: InputRecipe) -> None:
     theirs = {"hidden_size": len(policy.layers[0][1]), "hidden_layers": len(policy.layers) - 1} | vars(policy.recipe)
     ours = {"hidden_size": settings.hidden_size, "hidden_layers": settings.hidden_layers} | vars(recipe)
     if differing := [name for name in ours if ours[name] != theirs[name]]:
@@ -22,7 +22,7 @@ def require_same_network(policy: Policy, settings: HindsightSettings, recipe: In
         raise InputError(f"The policy in init_from has another network than this run. To match it, add {flags}")
 
 
-def warm_start(learner: Learner, normaliser: Normaliser, policy: Policy) -> None:
+def warm_start(learner: Learner, normaliser: Normaliser, policy: GoalPolicy) -> None:
     """Copies the actor and the normaliser. Inputs and outputs that only one side has serve exploration."""
     with torch.no_grad():
         for own, trained in zip(learner.actor.layers(), policy.layers, strict=True):

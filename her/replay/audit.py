@@ -12,6 +12,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from her.engine.comm import Communicator
 from her.envs.batch import SUCCESS_KEYS
 from her.envs.rollout import Episode
 from her.envs.task import Task
@@ -31,6 +32,7 @@ class Auditor:
         self._task = task
         self._wrappers = _own_wrappers(task.env)
         self._goal_ignored = False
+        self._told: set[str] = set()
 
     def check_at_start(self) -> None:
         episodes = self._task.random_episodes(3, min(self._task.horizon, 200))
@@ -44,7 +46,15 @@ class Auditor:
                 if time.monotonic() > deadline:
                     break
 
-    def notes(self) -> list[str]:
+    def share(self, world: Communicator) -> None:
+        """Merges all ranks' findings, and tells the user what is new."""
+        self.judge.adopt(world.allgather(self.judge.findings))
+        for note in self._notes():
+            if note not in self._told:
+                self._told.add(note)
+                world.note(note)
+
+    def _notes(self) -> list[str]:
         """All that the user should know so far."""
         slow = (
             f"note: {self._task.name}'s compute_reward fails or is wrong on a batch, so it is called row by row, "
@@ -161,7 +171,7 @@ class Auditor:
         found, achieved = self.judge.findings, self._achieved(episode)
         # Without a flag, a step is at its goal if it earns what a perfect hit would.
         at_goal = _close(episode.rewards, perfect) if np.isnan(episode.success).all() else episode.success == 1
-        terminated = np.append(np.zeros(len(episode) - 1, bool), episode.terminated)
+        terminated = episode.ends
         found["success_ends"] |= bool((at_goal & terminated).any())
         found["success_continues"] |= bool((at_goal & ~terminated).any())
         found["success_gap"] = float(np.max((perfect - episode.rewards)[at_goal], initial=found["success_gap"]))

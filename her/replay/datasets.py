@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from her import storage
-from her.envs.batch import GOAL_KEYS, success_flag
+from her.envs.batch import success_flag
 from her.envs.rollout import Episode
 from her.envs.task import Task
 from her.errors import InputError, suggestion
+from her.nets.reader import GOAL_KEYS
 
 
 def _minari() -> Any:

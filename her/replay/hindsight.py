@@ -47,8 +47,10 @@ class Hindsight:
         self, store: EpisodeStore, count: int, rng: np.random.Generator, newest: int | None = None
     ) -> Transitions:
         """Row numbers are drawn on the host. Rows, goals and rewards stay on the store's device."""
-        columns = store.columns
-        draw = store.draw(count, rng, newest)
+        return self.relabel(store, store.draw(count, rng, newest), rng)
+
+    def relabel(self, store: EpisodeStore, draw: Draw, rng: np.random.Generator) -> Transitions:
+        columns, count = store.columns, len(draw.row)
         now, after = store.read(draw.row), store.read(draw.row + 1)
         reward, ending = now[:, columns.reward].clone(), now[:, columns.ending]
         terminal = ending != Ending.NONE

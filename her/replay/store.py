@@ -40,7 +40,7 @@ class Columns:
         }
         for key, span in spans.items():
             rows[:, span] = episode.observations[key].reshape(len(rows), -1)
-        rows[:-1, self.action] = episode.actions
+        rows[:-1, self.action] = episode.actions.reshape(len(episode), -1)
         rows[:-1, self.reward] = episode.rewards
         rows[-2, self.ending] = ending
         return Packed(rows, list(infos))
@@ -84,8 +84,9 @@ class EpisodeStore:
     def device(self) -> torch.device:
         return self._rows.device
 
-    def add(self, episodes: Sequence[Packed]) -> None:
-        size = len(self._rows)
+    def add(self, episodes: Sequence[Packed]) -> list[np.ndarray]:
+        """Returns each episode's row numbers."""
+        size, placed = len(self._rows), []
         for rows, infos in episodes:
             length = len(rows) - 1
             while self.steps + len(self._lengths) + len(rows) > size:
@@ -108,6 +109,8 @@ class EpisodeStore:
                 self._infos[places[:-1]] = infos or ""
             self._lengths.append(length)
             self.steps += length
+            placed.append(places)
+        return placed
 
     def draw(self, count: int, rng: np.random.Generator, newest: int | None = None) -> Draw:
         """Steps drawn uniformly, from all or from the newest ones, but for redraws in search of lifts."""
@@ -116,6 +119,12 @@ class EpisodeStore:
         for _ in range(self._lift_redraws if newest is None else 0):
             others = self._first_step + rng.integers(self.steps, size=count)
             slots = np.where(self._lifted.take(slots, mode="wrap"), slots, others)
+        return self._at(slots)
+
+    def every_step(self) -> Draw:
+        return self._at(self._first_step + np.arange(self.steps))
+
+    def _at(self, slots: np.ndarray) -> Draw:
         return Draw(*self._draws.take(slots, axis=0, mode="wrap").T.astype(np.int64))
 
     def read(self, rows: np.ndarray, span: slice = slice(None)) -> Tensor:
@@ -129,15 +138,20 @@ class EpisodeStore:
 
     def chunks(self) -> Iterator[dict[str, np.ndarray]]:
         """The episodes, oldest first, in bounded pieces that `unpack` reads back."""
+        return (chunk for chunk, _ in self.placed_chunks(4 * self.columns.width))
+
+    def placed_chunks(self, row_bytes: int) -> Iterator[tuple[dict[str, np.ndarray], np.ndarray]]:
+        """The pieces with their row numbers, for whoever keeps more beside each row."""
         lengths = np.array(self._lengths, np.int64)
         starts = np.cumsum(lengths + 1) - (lengths + 1)
-        chunk_of = starts * (4 * self.columns.width) // _CHUNK_BYTES
+        chunk_of = starts * row_bytes // _CHUNK_BYTES
         for chunk in np.unique(chunk_of):
             own = chunk_of == chunk
             rows = self._first_row + starts[own][0] + np.arange((lengths[own] + 1).sum())
             text = "" if self._infos is None else "\n".join(self.infos(rows))
             infos = np.frombuffer(text.encode(), np.uint8)
-            yield {"rows": self.read(rows).cpu().numpy(), "lengths": lengths[own], "infos": infos}
+            piece = {"rows": self.read(rows).cpu().numpy(), "lengths": lengths[own], "infos": infos}
+            yield piece, rows % len(self._rows)
 
 
 def unpack(chunk: dict[str, np.ndarray]) -> list[Packed]:

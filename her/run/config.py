@@ -23,18 +23,23 @@ FACTORY = "<factory>"  # stands for a Python callable, which no file can hold
 
 @dataclass(frozen=True)
 class RunSettings:
-    env: str = setting("", "a Gymnasium id, or module:Id for your own task")
+    env: str = setting("", "a Gymnasium id, module:Id for your own task, or a PettingZoo module")
     env_kwargs: dict[str, Any] = setting({}, "keyword arguments for the task")
     max_episode_steps: int | None = setting(None, "time limit; auto is the task's own", low=1)
-    algo: Literal["ddpg-her", "td3", "sac", "tqc"] = setting("ddpg-her", "the algorithm")
+    algo: Literal["ddpg-her", "td3", "sac", "tqc", "ppo", "reinforce", "ddpg", "dqn", "hdqn", "maddpg"] = setting(
+        "ddpg-her", "the algorithm"
+    )
     preset: str = setting("default", "the recipe: default or paper")
     steps: int = setting(200_000, "training steps in all, summed over ranks", low=1)
     seed: int = setting(0, "fixes every random stream of the run", low=0)
     eval_every: int = setting(10_000, "steps between evaluations", low=1)
     eval_episodes: int = setting(100, "episodes an evaluation", low=1, high=1_000_000)
     stop_at_success: float | None = setting(
-        None, "stop once two evaluations in a row reach this rate", low=0, high=1, unset="off"
+        None, "stop once evaluations in a row reach this rate", low=0, high=1, unset="off"
     )
+    stop_at_return: float | None = setting(None, "stop once evaluations in a row reach this mean return", unset="off")
+    stop_streak: int = setting(2, "how many evaluations in a row a stop needs", low=1)
+    best_by: Literal["mean", "mean-minus-std"] = setting("mean", "the return that picks the best policy, after success")
     checkpoint_every: int | None = setting(None, "steps between checkpoints; auto is every few minutes", low=1)
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "where the learner runs")
     cuda_graphs: bool = setting(False, "capture the update as CUDA graphs (unverified on a GPU)")
@@ -46,7 +51,7 @@ class RunSettings:
 
 # These leave stored weights and experience valid, so a resume may change them.
 CHANGEABLE = frozenset(
-    {"steps", "eval_every", "eval_episodes", "stop_at_success", "checkpoint_every"}
+    {"steps", "eval_every", "eval_episodes", "stop_at_success", "stop_at_return", "stop_streak", "checkpoint_every"}
     | {"device", "cuda_graphs", "learners", "threads", "simulator", "progress"}
 )
 
@@ -57,8 +62,21 @@ def known_settings(algo: Any = None) -> dict[str, Spec]:
 
 
 def every_setting() -> dict[str, Spec]:
-    """Of all algorithms."""
-    return {name: spec for algo in specs(RunSettings)["algo"].choices for name, spec in known_settings(algo).items()}
+    """Of all algorithms. Where several have a name, the earliest describes it."""
+    found: dict[str, Spec] = {}
+    for algo in specs(RunSettings)["algo"].choices:
+        found |= {name: spec for name, spec in known_settings(algo).items() if name not in found}
+    return found
+
+
+def parse_for(algo: Any, values: dict[str, Any]) -> dict[str, Any]:
+    known = known_settings(algo)
+    for name in sorted(values.keys() - known.keys()):
+        if name in every_setting():
+            raise InputError(
+                f"{name} is not a setting of {algo or RunSettings.algo}. Choose another --algo, or leave it out."
+            )
+    return parse_all(values, known)
 
 
 class Config:
@@ -84,13 +102,13 @@ class Config:
         self.resume = None if resume is None else Path(resume).expanduser()
         values |= settings | ({} if env is None else {"env": FACTORY if self.factory else env})
         values = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in values.items()}
-        # A resumed run's algorithm is not known until its folder is read.
-        known = every_setting() if self.resume else known_settings(values.get("algo"))
-        for name in sorted(values.keys() - known.keys()):
-            if name in every_setting():
-                algo = values.get("algo", RunSettings.algo)
-                raise InputError(f"{name} is not a setting of {algo}. Choose another --algo, or leave it out.")
-        self.given = parse_all(values, known)
+        if self.resume:  # the algorithm is not known until the folder is read, so its settings are checked then
+            later = {
+                name: values.pop(name) for name in values.keys() & every_setting().keys() - specs(RunSettings).keys()
+            }
+            self.given = parse_all(values, every_setting()) | later
+        else:
+            self.given = parse_for(values.get("algo"), values)
         if "env_kwargs" in self.given:
             self.given["env_kwargs"] = _as_stored(self.given["env_kwargs"])
         if self.resume is None and not self.given.get("env"):
@@ -108,16 +126,16 @@ class Config:
         return f"Config({', '.join(f'{name}={value!r}' for name, value in values.items())})"
 
 
-def resolve(given: dict[str, Any], robot_id: str | None) -> tuple[RunSettings, Any]:
-    """The run's and the algorithm's settings. `robot_id` selects the preset's tables for that task."""
+def resolve(given: dict[str, Any], task_id: str | None) -> tuple[RunSettings, Any]:
+    """The run's and the algorithm's settings. `task_id` selects the preset's tables for that task."""
     algo, preset = given.get("algo", RunSettings.algo), given.get("preset", RunSettings.preset)
-    values = parse_all(preset_values(algo, preset, robot_id), known_settings(algo))
+    values = parse_all(preset_values(algo, preset, task_id), known_settings(algo))
     values |= parse_all(given, known_settings(algo))
     own = {field.name: values.pop(field.name) for field in dataclasses.fields(RunSettings) if field.name in values}
     return RunSettings(**own), algos.module(algo).Settings(**values)
 
 
-def preset_values(algo: str, preset: str, robot_id: str | None) -> dict[str, Any]:
+def preset_values(algo: str, preset: str, task_id: str | None) -> dict[str, Any]:
     files = {
         file.name.removesuffix(".toml"): file
         for file in (resources.files("her") / "presets" / algos.module(algo).PRESETS).iterdir()
@@ -128,7 +146,7 @@ def preset_values(algo: str, preset: str, robot_id: str | None) -> dict[str, Any
         )
     values: dict[str, Any] = {}
     for pattern, table in tomllib.loads(files[preset].read_text("utf-8")).items():
-        if fnmatch.fnmatchcase(robot_id or "", pattern):
+        if fnmatch.fnmatchcase(task_id or "", pattern):
             values |= table
     return values
 

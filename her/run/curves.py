@@ -10,9 +10,10 @@ import numpy as np
 
 from her import storage
 from her.errors import InputError
-from her.run.config import CHANGEABLE, read_config
+from her.run.config import CHANGEABLE, RunSettings, read_config
 from her.run.folder import CONFIG
 from her.run.metrics import FILE_NAME, Row, read_metrics
+from her.settings import as_table
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,6 @@ def plot(curves: Sequence[Curve], out: Path) -> None:
 
     tasks = group_seeds(curves)
     figure = Figure(figsize=(10, 3.2 * len(tasks)), layout="constrained")
-    if out.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
-        raise InputError(f"--out must name a picture, such as FILE.png, .svg or .pdf, not {out.name}.")
     for (by_steps, by_time), (task, groups) in zip(
         figure.subplots(len(tasks), 2, squeeze=False), tasks.items(), strict=True
     ):
@@ -75,13 +74,20 @@ def plot(curves: Sequence[Curve], out: Path) -> None:
             axes.grid(alpha=0.3)
         by_steps.xaxis.set_major_formatter(EngFormatter(sep=""))
         by_steps.legend(fontsize="small")
+    save_figure(figure, out)
+
+
+def save_figure(figure: Any, out: Path) -> None:
+    if out.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
+        raise InputError(f"--out must name a picture, such as FILE.png, .svg or .pdf, not {out.name}.")
     with storage.writing(out):
         out.parent.mkdir(parents=True, exist_ok=True)
         figure.savefig(out, dpi=100)
 
 
 def _recipe(curve: Curve) -> dict[str, Any]:
-    own = {name: value for name, value in curve.settings.items() if name not in CHANGEABLE | {"seed"}}
+    settings = as_table(RunSettings()) | curve.settings  # an older run lacks the settings added since
+    own = {name: value for name, value in settings.items() if name not in CHANGEABLE | {"seed"}}
     return own | {
         "ranks": round(curve.rows[-1].get("ranks") or 1),
         "learners": curve.settings.get("learners"),

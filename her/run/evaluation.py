@@ -10,9 +10,10 @@ import numpy as np
 
 from her.engine.comm import Communicator, world
 from her.envs.batch import BatchedEnv, StockEnvs
-from her.envs.rollout import play
+from her.envs.rollout import Episode, play_policy
 from her.envs.task import Factory
 from her.nets.policy import Policy
+from her.nets.reader import GOAL_KEYS
 from her.run.trained import open_trained
 from her.seeding import Purpose, episode_seeds
 from her.settings import Spec
@@ -34,35 +35,48 @@ def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
     return low if successes else 0.0, high if successes < trials else 1.0
 
 
+def mean_interval(values: Sequence[float]) -> list[float] | None:
+    """Student's 95% interval for the mean. One value has none."""
+    from scipy.special import stdtrit
+
+    if len(values) < 2:
+        return None
+    half = stdtrit(len(values) - 1, 0.975) * np.std(values, ddof=1) / math.sqrt(len(values))
+    return [float(np.mean(values) + sign * half) for sign in (-1, 1)]
+
+
+def _summary(episode: Episode) -> dict[str, Any]:
+    seen, distance = episode.observations, None
+    if tuple(seen) == GOAL_KEYS:
+        distance = float(np.linalg.norm((seen["achieved_goal"][-1] - seen["desired_goal"][-1]).ravel()))
+    return {
+        "seed": episode.seed,
+        "success": None if np.isnan(episode.success).all() else bool(episode.success[-1] == 1),
+        "return": float(episode.rewards.sum()),
+        "final_distance": distance,
+        "steps": len(episode),
+    }
+
+
 def measure(
     policy: Policy, envs: BatchedEnv, horizon: int, seeds: Sequence[int], ranks: Communicator
 ) -> dict[str, Any]:
     """Plays one episode a seed, without noise, shared out among the ranks. All ranks get the result."""
     own = seeds[ranks.rank :: ranks.size]
-    records: list[dict[str, Any]] = []
     with ranks.together():
-        for start in range(0, len(own), envs.width):
-            for episode in play(envs, own[start : start + envs.width], horizon, policy.act):
-                achieved, desired = (episode.observations[key][-1] for key in ("achieved_goal", "desired_goal"))
-                flagged = not np.isnan(episode.success).all()
-                records.append(
-                    {
-                        "seed": episode.seed,
-                        "success": bool(episode.success[-1] == 1) if flagged else None,
-                        "return": float(episode.rewards.sum()),
-                        "final_distance": float(np.linalg.norm((achieved - desired).ravel())),
-                        "steps": len(episode),
-                    }
-                )
+        records = [_summary(episode) for episode in play_policy(policy, envs, own, horizon)]
     shares = ranks.allgather(records)
     records = [shares[index % ranks.size][index // ranks.size] for index in range(len(seeds))]
     flagged = any(record["success"] is not None for record in records)
     successes = sum(bool(record["success"]) for record in records)
+    returns = [record["return"] for record in records]
     return {
         "success_rate": successes / len(records) if flagged else None,
         "interval": list(wilson_interval(successes, len(records))) if flagged else None,
         "episodes": len(records),
-        "mean_return": float(np.mean([record["return"] for record in records])),
+        "mean_return": float(np.mean(returns)),
+        "std_return": float(np.std(returns)),
+        "return_interval": mean_interval(returns),
         "per_episode": records,
     }
 

@@ -12,8 +12,9 @@ from her.algos import Algorithm
 from her.engine.comm import Communicator
 from her.envs.task import Task
 from her.errors import InputError, Interrupted
+from her.nets.loading import load_policy
 from her.nets.policy import FILE_NAME as POLICY_FILE
-from her.nets.policy import Policy, load_policy
+from her.nets.policy import Policy
 from her.run import checkpoint
 from her.run.config import FACTORY, RunSettings
 from her.run.evaluation import NO_FLAG, measure
@@ -94,7 +95,8 @@ class Loop:
         self.rows.append(row | algorithm.losses | {"ranks": self._world.size})
         if result["success_rate"] is None and len(self.rows) == len(self._saved["rows"]) + 1:
             self._world.note(NO_FLAG)
-        score = [result["success_rate"] or 0.0, result["mean_return"]]
+        spread = result["std_return"] if self._settings.best_by == "mean-minus-std" else 0.0
+        score = [result["success_rate"] or 0.0, result["mean_return"] - spread]
         with self._world.together():
             if self._log and self._progress:
                 if self._best is None or score >= self._best:
@@ -110,8 +112,12 @@ class Loop:
         return None
 
     def _succeeded(self) -> bool:
-        wanted, rates = self._settings.stop_at_success, [row["success_rate"] for row in self.rows[-2:]]
-        return wanted is not None and len(rates) == 2 and all(r is not None and r >= wanted for r in rates)
+        settings, latest = self._settings, self.rows[-self._settings.stop_streak :]
+        marks = {"success_rate": settings.stop_at_success, "mean_return": settings.stop_at_return}
+        return len(latest) == settings.stop_streak and any(
+            mark is not None and all((value := row[name]) is not None and value >= mark for row in latest)
+            for name, mark in marks.items()
+        )
 
     def _seconds(self) -> float:
         return time.monotonic() - self._zero_time

@@ -8,9 +8,11 @@ from typing import Any
 
 from her import storage
 from her.engine.comm import Communicator
+from her.envs.lookup import names_module
 from her.envs.task import Factory, Task
 from her.errors import InputError
-from her.nets.policy import Policy, load_policy, policy_file
+from her.nets.loading import load_policy, policy_file
+from her.nets.policy import Policy
 from her.run.config import FACTORY, read_config
 from her.run.folder import CONFIG
 
@@ -66,7 +68,7 @@ def _own_task(policy: Policy, file: Path) -> str:
         with contextlib.suppress(InputError):
             if read_config(folder / CONFIG).get("env") == env:
                 return env
-    if ":" in env:
+    if names_module(env):
         raise InputError(
             f"This policy names the task {env}, and opening that would import a module. "
             f"If you trust it, say so with --env {env}."

@@ -19,7 +19,7 @@ from her.envs.task import Task
 from her.errors import InputError
 from her.nets.policy import Policy
 from her.run import checkpoint
-from her.run.config import CHANGEABLE, FACTORY, Config, RunSettings, config_text, resolve
+from her.run.config import CHANGEABLE, FACTORY, Config, RunSettings, config_text, parse_for, resolve
 from her.run.folder import CONFIG, RunFolder
 from her.run.loop import Loop
 from her.run.metrics import FILE_NAME as METRICS
@@ -62,7 +62,7 @@ def train_since(config: Config, launched: float) -> Run:
 
         with world.together():
             # A resumed run has all its settings, and must not gain any that a later preset adds.
-            tuned = given["env"] in robot_ids() and not config.resume
+            tuned = not config.resume and not _only_named_like_a_robot(given["env"])
             settings, algorithm_settings = resolve(given, given["env"] if tuned else None)
             stack.enter_context(thread_limit(settings.threads))
             task = stack.enter_context(contextlib.closing(_task(settings, config)))
@@ -97,9 +97,15 @@ def train_since(config: Config, launched: float) -> Run:
     return Run(out, algorithm.steps, rate, loop.rows, algorithm.policy)
 
 
+def _only_named_like_a_robot(env_id: str) -> bool:
+    return env_id.startswith(("Fetch", "Hand")) and env_id not in robot_ids()
+
+
 def _resumed(config: Config, folder: Path) -> tuple[dict[str, Any], tuple[State, State] | None]:
     stored = Config(config=folder / CONFIG).given
-    _require_unchanged(config.given, stored)
+    _require_unchanged({"algo": config.given["algo"]} if "algo" in config.given else {}, stored)
+    given = parse_for(stored.get("algo"), config.given)
+    _require_unchanged(given, stored)
     if stored["env"] == FACTORY and config.factory is None:
         raise InputError(
             f"This run was started with an environment factory, so resume it from Python: "
@@ -112,7 +118,7 @@ def _resumed(config: Config, folder: Path) -> tuple[dict[str, Any], tuple[State,
             f"{folder} has results but no checkpoint folder, so it cannot be resumed. "
             f"To repeat the run, pass --config {folder / CONFIG} and a new --out."
         )
-    return stored | config.given, saved
+    return stored | given, saved
 
 
 def _require_unchanged(new: dict[str, Any], old: dict[str, Any]) -> None:

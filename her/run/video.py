@@ -11,7 +11,7 @@ import numpy as np
 
 from her import storage
 from her.envs.batch import StockEnvs
-from her.envs.rollout import play
+from her.envs.rollout import play_policy
 from her.envs.task import Task
 from her.errors import InputError
 from her.nets.policy import Policy
@@ -43,7 +43,9 @@ def render(policy: Policy, task: Task, seeds: Sequence[int], out: Path | None, s
     """Returns the episodes' final success flags."""
     mode = "rgb_array" if out else "human"
     if mode not in task.env.metadata.get("render_modes", ()):
-        raise InputError(f"{task.name} cannot be drawn: add {mode!r} to its render_modes, and a render method.")
+        if "rgb_array" not in task.env.metadata.get("render_modes", ()):
+            raise InputError(f"{task.name} cannot be drawn: add {mode!r} to its render_modes, and a render method.")
+        raise InputError(f"{task.name} opens no window of its own. Save a video with --out FILE.mp4 or FILE.gif.")
     fps = task.env.metadata.get("render_fps", 25)
     # Drawn at the wanted size where the task allows it, which is faster than shrinking.
     view: dict[str, Any] = {"width": size, "height": size} if size and task.robot else {}
@@ -52,7 +54,7 @@ def render(policy: Policy, task: Task, seeds: Sequence[int], out: Path | None, s
     with _recorder(out, fps, size) if out else contextlib.nullcontext(_pacer(fps)) as show:
         envs = StockEnvs(lambda: _Filmed(task.make(render_mode=mode, **view), show), 1)
         with contextlib.closing(envs):  # an OSMesa context left open raises at exit
-            return [episode.success[-1] for episode in play(envs, seeds, task.horizon, policy.act)]
+            return [episode.success[-1] for episode in play_policy(policy, envs, seeds, task.horizon)]
 
 
 def _pacer(fps: float) -> Any:

@@ -1,0 +1,110 @@
+"""Deep deterministic policy gradient (Lillicrap et al. 2016), without hindsight."""
+
+import functools
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from her.engine.context import Context
+from her.envs.rollout import Episode
+from her.envs.task import Task
+from her.episodic.agent import Agent, Chooser
+from her.episodic.schedules import linear
+from her.episodic.settings import ReplaySettings
+from her.nets.plain_policy import PlainPolicy
+from her.nets.reader import Observations, normalised
+from her.replay.steps import Batch
+from her.replay.store import Columns
+from her.settings import setting, with_default
+from her.storage import State
+
+PRESETS = "ddpg"
+
+
+@dataclass(frozen=True)
+class Settings(ReplaySettings):
+    max_grad_norm: float | None = with_default(ReplaySettings, "max_grad_norm", None)
+    noise_start: float = setting(0.3, "first step size of the Ornstein-Uhlenbeck noise, in half action ranges", low=0)
+    noise_end: float = setting(0.05, "its last step size", low=0)
+    noise_steps: int = setting(30_000, "steps from the first size to the last", low=1)
+    noise_pull: float = setting(0.15, "share of the noise that fades in a step", low=0, high=1)
+
+    def for_task(self, task: Task) -> Self:
+        task.require("ddpg", actions="continuous")
+        return self
+
+
+def build(settings: Settings, task: Task, context: Context, saved: State | None = None) -> "Ddpg":
+    return Ddpg(settings, task, context, saved).ready()
+
+
+def ornstein_uhlenbeck(noise: np.ndarray, pull: float, size: float, rng: np.random.Generator) -> np.ndarray:
+    return (1 - pull) * noise + size * rng.standard_normal(noise.shape)
+
+
+class Ddpg(Agent):
+    """Actions are in [-1, 1] everywhere but on their way into the task."""
+
+    def __init__(self, settings: Settings, task: Task, context: Context, saved: State | None) -> None:
+        super().__init__(settings, task, context, saved)
+        (width,), actions = task.reader.feature_shape, task.controls.size
+        self.settings, self.actor, self.critic = settings, self.mlp(width, actions, 0.01), self.mlp(width + actions, 1)
+        self.actor_optimiser = self.optimiser("actor", [self.actor], with_targets=True)
+        self.critic_optimiser = self.optimiser("critic", [self.critic], with_targets=True)
+        self.memory = self.replay("steps", Columns(width, 0, actions), settings.replay_size)
+
+    def snapshot(self) -> PlainPolicy:
+        task = self.task
+        return PlainPolicy(task.reader, task.controls, *self.mean_and_std(), self.actor.arrays(), squashed=True)
+
+    def explore(self, rng: np.random.Generator) -> list[Episode]:
+        settings, policy = self.settings, self.policy
+        size = linear(settings.noise_start, settings.noise_end, settings.noise_steps, self.steps)
+        self.report(noise=size)
+
+        def new_chooser() -> Chooser:
+            noise = np.zeros((1, policy.controls.size))
+
+            def choose(observations: Observations) -> np.ndarray:
+                noise[:] = ornstein_uhlenbeck(noise, settings.noise_pull, size, rng)
+                intended = 0 if self.steps < settings.warm_up else policy.outputs(policy.inputs(observations))
+                return (intended + noise).clip(-1, 1)
+
+            return choose
+
+        return self.play(new_chooser, policy.controls.to_task_units, alone=True)
+
+    def learn(self, episodes: list[Episode], rng: np.random.Generator) -> None:
+        settings, features = self.settings, [self.task.reader.features(episode.observations) for episode in episodes]
+        for episode, seen in zip(episodes, features, strict=True):
+            self.memory.add_steps(seen, episode.actions, episode.rewards, episode.ends)
+        self.observe(features)
+        mean, std = self.mean_and_std()
+        count = settings.updates_due(self.steps_before, self.steps, self.world.size)
+        prepare = functools.partial(normalised, mean=mean, std=std)
+        for batch in self.memory.batches(count, settings.batch_size, rng, prepare, settings.gamma):
+            critic_loss, value = self.critic_loss(batch)
+            self.critic_optimiser.minimise(critic_loss)
+            actor_loss = self.actor_loss(batch)
+            self.actor_optimiser.minimise(actor_loss)
+            self.updates += 1
+            if self.updates % settings.target_every == 0:
+                self.actor_optimiser.move_targets(settings.polyak)
+                self.critic_optimiser.move_targets(settings.polyak)
+            self.report(critic_loss=critic_loss, actor_loss=actor_loss, mean_q=value)
+
+    def critic_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The loss, and the mean Q."""
+        (target_actor,), (target_critic,) = self.actor_optimiser.targets, self.critic_optimiser.targets
+        with torch.no_grad():
+            after = batch.after[:, 0]
+            following = target_critic(torch.cat([after, target_actor(after).tanh()], 1))[:, 0]
+        value = self.critic(torch.cat([batch.now[:, 0], batch.action], 1))[:, 0]
+        return (value - (batch.reward + batch.discount * following)).square().mean(), value.mean()
+
+    def actor_loss(self, batch: Batch) -> Tensor:
+        now = batch.now[:, 0]
+        return -self.critic(torch.cat([now, self.actor(now).tanh()], 1)).mean()

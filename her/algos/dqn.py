@@ -1,0 +1,188 @@
+"""Deep Q-networks (Mnih et al. 2015), with n-step returns, priorities, value distributions and hindsight."""
+
+import dataclasses
+import functools
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+
+from her.engine.context import Context
+from her.envs.rollout import Episode
+from her.envs.task import Task
+from her.episodic import schedules
+from her.episodic.agent import Agent
+from her.episodic.q_learning import QLearner, epsilon_greedy
+from her.episodic.settings import EpsilonSettings
+from her.errors import InputError
+from her.nets.layered import ConvNet
+from her.nets.mlp import Mlp
+from her.nets.plain_policy import PlainPolicy
+from her.nets.reader import Observations, normalised
+from her.replay.audit import Auditor
+from her.replay.hindsight import Hindsight, Strategy
+from her.replay.store import Columns
+from her.settings import setting, with_default
+from her.storage import State
+
+PRESETS = "dqn"
+
+
+@dataclass(frozen=True)
+class Settings(EpsilonSettings):
+    update_every: int = with_default(EpsilonSettings, "update_every", 4)
+    epsilon_decay: Literal["linear", "exponential"] = setting("linear", "how the share falls")
+    n_step: int | None = setting(
+        None, "rewards to sum before bootstrapping; auto is 3, or 1 with hindsight", low=1, high=1000
+    )
+    prioritised: bool = setting(False, "replay steps with large errors more often")
+    priority_alpha: float = setting(0.6, "exponent on those errors", above=0, high=10)
+    priority_beta: float = setting(0.4, "first exponent of the importance weights", low=0, high=1)
+    beta_steps: int = setting(100_000, "steps in which that exponent rises to 1", low=1)
+    value_distribution: Literal["none", "categorical"] = setting("none", "what the network predicts for an action")
+    atoms: int = setting(51, "atoms of a value distribution", low=2, high=1000)
+    return_min: float | None = setting(None, "its lowest atom; auto follows the rewards of random episodes")
+    return_max: float | None = setting(None, "its highest atom")
+    relabel: Strategy | None = setting(None, "where hindsight goals come from; auto is future on goal tasks, else none")
+    relabel_k: float = setting(4.0, "hindsight goals for each original one", low=0)
+    frames: int | None = setting(None, "images that the network sees at once; auto is 4", low=1, high=64)
+    clip_rewards: bool = setting(False, "learn from the signs of rewards")
+    life_loss_ends: bool = setting(False, "bootstrap no further than a fall in info['lives']; the game goes on")
+
+    def for_task(self, task: Task) -> Self:
+        task.require("dqn", actions="discrete", images=True)
+        image, relabel = (
+            task.reader.form == "image",
+            self.relabel or ("future" if task.reader.form == "goal" else "none"),
+        )
+        if relabel != "none":
+            task.require("Hindsight", goals=True)
+            if (self.n_step or 1) > 1 or self.clip_rewards or self.life_loss_ends:
+                raise InputError(
+                    "Hindsight scores one step at a time with compute_reward, so it cannot take n_step above 1, "
+                    "clip_rewards or life_loss_ends. Leave those out, or add --relabel none."
+                )
+        if not image and (self.frames or 1) > 1:
+            raise InputError(f"frames stacks images of bytes, and {task.name} gives none. Leave it out.")
+        n_step, frames = self.n_step or (3 if relabel == "none" else 1), self.frames or (4 if image else 1)
+        settings = dataclasses.replace(self, relabel=relabel, n_step=n_step, frames=frames)
+        return settings._with_support(task) if self.value_distribution == "categorical" else settings
+
+    def _with_support(self, task: Task) -> Self:
+        low, high = self.return_min, self.return_max
+        if low is None or high is None:
+            episodes = task.random_episodes(5, min(task.horizon, 1000))
+            rewards = np.concatenate([self.learned_rewards(episode) for episode in episodes])
+            rewards = rewards if rewards.any() else np.array([-1, 1])
+            steps = float((self.gamma ** np.arange(task.horizon)).sum())
+            low = min(float(rewards.min()), 0) * steps if low is None else low
+            high = max(float(rewards.max()), 0) * steps if high is None else high
+        if low >= high:
+            raise InputError(f"return_min ({low}) must be below return_max ({high}). Set both.")
+        return dataclasses.replace(self, return_min=low, return_max=high)
+
+    def learned_rewards(self, episode: Episode) -> np.ndarray:
+        return np.sign(episode.rewards) if self.clip_rewards else episode.rewards
+
+    def learned_ends(self, episode: Episode) -> np.ndarray:
+        if not self.life_loss_ends:
+            return episode.ends
+        lives = np.array([info.get("lives", 0) for info in episode.infos])
+        return episode.ends | (np.diff(lives, prepend=lives[0]) < 0)
+
+    def epsilon(self, steps: int) -> float:
+        decay = schedules.linear if self.epsilon_decay == "linear" else schedules.exponential
+        return 1.0 if steps < self.warm_up else decay(self.epsilon_start, self.epsilon_end, self.epsilon_steps, steps)
+
+
+def build(settings: Settings, task: Task, context: Context, saved: State | None = None) -> "Dqn":
+    return Dqn(settings, task, context, saved).ready()
+
+
+class Dqn(Agent):
+    def __init__(self, settings: Settings, task: Task, context: Context, saved: State | None) -> None:
+        super().__init__(settings, task, context, saved)
+        self.settings, self.frames, shape = settings, settings.frames or 1, task.reader.feature_shape
+        self.support: list[float] = []
+        if settings.value_distribution == "categorical":
+            self.support = np.linspace(settings.return_min or 0, settings.return_max or 0, settings.atoms).tolist()
+        image, outputs = task.reader.form == "image", task.controls.size * (len(self.support) or 1)
+        self.network: ConvNet | Mlp = (
+            ConvNet(shape, self.frames, [*settings.hidden, outputs], self.weights_rng)
+            if image
+            else self.mlp(shape[0], outputs)
+        )
+        support = self.tensor(np.array(self.support)) if self.support else None
+        self.learner = QLearner(self, "critic", self.network, settings, support)
+
+        self.auditor, hindsight, columns = None, None, Columns(0 if image else shape[0], 0, 1)
+        if settings.relabel and settings.relabel != "none":
+            with self.world.together():
+                self.auditor = Auditor(task)
+                self.auditor.check_at_start()
+            self.auditor.judge.adopt([saved["findings"]] if saved else [])
+            hindsight = Hindsight(self.auditor.judge, settings.relabel, settings.relabel_k, 0)
+            columns = Columns(math.prod(task.shapes["observation"]), math.prod(task.shapes["desired_goal"]), 1)
+        options = {"frame_shape": shape if image else None, "priority": settings.priority_alpha * settings.prioritised}
+        self.memory = self.replay("steps", columns, settings.replay_size, hindsight=hindsight, **options)
+
+    def state(self) -> State:
+        return super().state() | ({"findings": self.auditor.judge.findings} if self.auditor else {})
+
+    def snapshot(self) -> PlainPolicy:
+        network, task = self.network, self.task
+        policy = functools.partial(PlainPolicy, task.reader, task.controls, *self.mean_and_std(), support=self.support)
+        if isinstance(network, Mlp):
+            return policy(network.arrays())
+        front = network.convolutions()
+        return policy(network.mlp.arrays(), convolutions=front, strides=network.strides, frames=self.frames)
+
+    def explore(self, rng: np.random.Generator) -> list[Episode]:
+        policy, played = self.policy, itertools.count(self.steps, self.world.size)
+
+        def choose(observations: Observations) -> np.ndarray:
+            inputs = policy.inputs(observations)
+            epsilon = self.settings.epsilon(max(itertools.islice(played, len(inputs))))
+            if epsilon == 1:  # spares the network
+                return rng.integers(policy.controls.size, size=len(inputs))
+            return epsilon_greedy(policy.outputs(inputs), epsilon, rng)
+
+        self.report(epsilon=self.settings.epsilon(self.steps))
+        episodes = self.play(lambda: choose, policy.controls.to_task_units, alone=policy.remembers)
+        if self.auditor:
+            self.auditor.audit(episodes)
+        return episodes
+
+    def learn(self, episodes: list[Episode], rng: np.random.Generator) -> None:
+        settings = self.settings
+        self.store(episodes)
+        prepare = functools.partial(self.inputs, self.mean_and_std())
+        count = settings.updates_due(self.steps_before, self.steps, self.world.size)
+        beta = schedules.linear(settings.priority_beta, 1, settings.beta_steps, self.steps)
+        batches = self.memory.batches(
+            count, settings.batch_size, rng, prepare, settings.gamma, settings.n_step or 1, self.frames, beta
+        )
+        self.learner.learn(self.memory, batches)
+        self.updates += count
+
+    def store(self, episodes: list[Episode]) -> None:
+        settings, features = self.settings, [self.task.reader.features(episode.observations) for episode in episodes]
+        self.observe(features)
+        if self.auditor:
+            self.auditor.share(self.world)
+        with self.world.together():
+            for episode, seen in zip(episodes, features, strict=True):
+                if self.auditor:
+                    self.memory.add(self.memory.columns.pack(episode, *self.auditor.describe(episode)))
+                else:
+                    rewards, ends = settings.learned_rewards(episode), settings.learned_ends(episode)
+                    self.memory.add_steps(seen, episode.actions, rewards, ends)
+
+    def inputs(self, mean_and_std: tuple[np.ndarray, np.ndarray], seen: np.ndarray) -> np.ndarray:
+        if self.auditor:  # replay holds the goals apart, to replace them
+            columns = self.memory.columns
+            spans = zip(self.task.shapes, (columns.observation, columns.achieved, columns.desired), strict=True)
+            seen = self.task.reader.features({key: seen[:, 0, span] for key, span in spans})
+        return normalised(seen, *mean_and_std)

@@ -1,0 +1,161 @@
+"""Proximal policy optimisation (Schulman et al. 2017), with generalised advantage estimation."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from her.engine.context import Context
+from her.envs.rollout import Episode
+from her.envs.task import Task
+from her.episodic.agent import Agent
+from her.episodic.returns import advantages, discounted_sums, hyperbolic_heads
+from her.episodic.settings import NetworkSettings
+from her.episodic.stochastic import StochasticActor
+from her.errors import InputError
+from her.nets.distributional import projected, quantile_loss
+from her.nets.plain_policy import PlainPolicy
+from her.nets.reader import normalised
+from her.settings import setting, with_default
+from her.storage import State
+
+PRESETS = "ppo"
+
+# Rewards are divided by the root mean square of returns, so values are of the order of 1.
+_VALUE_LIMIT = 10.0
+
+
+@dataclass(frozen=True)
+class Settings(NetworkSettings):
+    max_grad_norm: float | None = with_default(NetworkSettings, "max_grad_norm", 0.5)
+    cycle_steps: int = with_default(NetworkSettings, "cycle_steps", 2000)
+    gae_lambda: float = setting(0.95, "how far an advantage looks ahead", low=0, high=1)
+    epochs: int = setting(10, "passes over a cycle's steps", low=1)
+    batch_size: int = setting(200, "samples a minibatch, on each rank", low=1)
+    clip_ratio: float = setting(0.2, "how far the probability ratio may leave 1", above=0)
+    value_clip: float | None = setting(None, "how far a scaled value may move in a cycle", above=0, unset="off")
+    entropy_bonus: float = setting(0.0, "weight of the policy's entropy", low=0)
+    value_heads: int = setting(1, "discounts to learn values for; several discount hyperbolically", low=1, high=50)
+    hyperbolic_k: float = setting(0.05, "with several heads, a reward t steps away counts 1/(1 + k t)", above=0)
+    value_distribution: Literal["none", "categorical", "quantile"] = setting("none", "what a value head predicts")
+    atoms: int = setting(51, "atoms or quantiles of a value distribution", low=2, high=1000)
+
+    def for_task(self, task: Task) -> Self:
+        task.require("ppo")
+        if self.value_clip is not None and self.value_distribution != "none":
+            raise InputError("value_clip limits a single number, so it needs value_distribution none. Drop either.")
+        return self
+
+
+def build(settings: Settings, task: Task, context: Context, saved: State | None = None) -> "Ppo":
+    return Ppo(settings, task, context, saved).ready()
+
+
+def policy_loss(log_ratio: Tensor, advantage: Tensor, entropy: Tensor, settings: Settings) -> Tensor:
+    """`log_ratio` and `advantage` are [n]."""
+    ratio = log_ratio.exp()
+    clipped = ratio.clamp(1 - settings.clip_ratio, 1 + settings.clip_ratio)
+    return -torch.minimum(ratio * advantage, clipped * advantage).mean() - settings.entropy_bonus * entropy
+
+
+class Critic(nn.Module):
+    def __init__(self, agent: Agent, settings: Settings) -> None:
+        super().__init__()
+        self._kind, self._clip = settings.value_distribution, settings.value_clip
+        self._atoms = 1 if self._kind == "none" else settings.atoms
+        self.mlp = agent.mlp(agent.task.reader.feature_shape[0], settings.value_heads * self._atoms)
+        self._support = agent.tensor(np.linspace(-_VALUE_LIMIT, _VALUE_LIMIT, self._atoms))
+        self._levels = agent.tensor((np.arange(self._atoms) + 0.5) / self._atoms)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Expected values [n, heads]."""
+        outputs = self.mlp(inputs).unflatten(1, (-1, self._atoms))
+        return outputs.softmax(2) @ self._support if self._kind == "categorical" else outputs.mean(2)
+
+    def loss(self, inputs: Tensor, targets: Tensor, old: Tensor) -> Tensor:
+        """`targets` and the `old` values are [n, heads]."""
+        outputs, targets, old = self.mlp(inputs).reshape(-1, self._atoms), targets.reshape(-1, 1), old.reshape(-1, 1)
+        if self._kind == "categorical":
+            wanted = projected(targets, torch.ones_like(targets), self._support)
+            return -(wanted * outputs.log_softmax(1)).sum(1).mean()
+        if self._kind == "quantile":
+            return quantile_loss(outputs, self._levels, targets)
+        errors = (outputs - targets).square()
+        if self._clip is not None:
+            errors = torch.maximum(errors, (outputs.clamp(old - self._clip, old + self._clip) - targets).square())
+        return errors.mean()
+
+
+class Ppo(Agent):
+    KEPT = ("return_moments",)
+
+    def __init__(self, settings: Settings, task: Task, context: Context, saved: State | None) -> None:
+        super().__init__(settings, task, context, saved)
+        self.settings, self.actor, self.critic = settings, StochasticActor(self), Critic(self, settings)
+        self.actor_optimiser = self.optimiser("actor", [self.actor])
+        self.critic_optimiser = self.optimiser("critic", [self.critic])
+        self.gammas, self.head_weights = np.array([settings.gamma]), np.ones(1)
+        if settings.value_heads > 1:
+            self.gammas, self.head_weights = hyperbolic_heads(settings.hyperbolic_k, settings.value_heads)
+        self.return_moments = np.zeros(2)  # the count and the sum of squares
+
+    def snapshot(self) -> PlainPolicy:
+        return self.actor.policy(self)
+
+    def explore(self, rng: np.random.Generator) -> list[Episode]:
+        return self.actor.explore(self, rng)
+
+    def learn(self, episodes: list[Episode], rng: np.random.Generator) -> None:
+        settings, features = self.settings, [self.task.reader.features(episode.observations) for episode in episodes]
+        # With the normaliser that the episodes were played with, so that the first ratios are 1.
+        inputs = [self.tensor(normalised(rows, self.policy.mean, self.policy.std)) for rows in features]
+        advantage, targets, old_values = self.estimates(episodes, inputs)
+        seen = torch.cat([rows[:-1] for rows in inputs])
+        actions = self.tensor(np.concatenate([episode.actions for episode in episodes]))
+        with torch.no_grad():
+            old_logs, _ = self.actor(seen, actions)
+        minibatches = max(min(self.world.allgather(len(seen))) // settings.batch_size, 1)
+        for _ in range(settings.epochs):
+            order = torch.from_numpy(rng.permutation(len(seen))).to(seen.device)
+            columns = (seen, actions, old_logs, advantage, targets, old_values)
+            for minibatch in zip(*(column[order].tensor_split(minibatches) for column in columns), strict=True):
+                self.update(*minibatch)
+        self.observe(features)
+
+    @torch.no_grad()
+    def estimates(self, episodes: list[Episode], inputs: list[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        """Normalised advantages [n], value targets [n, heads] and values [n, heads]."""
+        returns = np.concatenate([discounted_sums(episode.rewards, self.gammas.max()) for episode in episodes])
+        count, squares = self.return_moments = self.return_moments + self._sum([len(returns), returns @ returns])
+        scale, lam = np.sqrt(squares / count) or 1.0, self.settings.gae_lambda
+        values = [self.critic(rows).cpu().numpy() for rows in inputs]
+        by_head = np.concatenate(
+            [
+                advantages(episode.rewards / scale, own, episode.terminated, self.gammas, lam)
+                for episode, own in zip(episodes, values, strict=True)
+            ]
+        )
+        old, mixed = np.concatenate([own[:-1] for own in values]), by_head @ self.head_weights
+        count, total, squares = self._sum([len(mixed), mixed.sum(), mixed @ mixed])
+        mean = total / count
+        std = np.sqrt(max(squares / count - mean**2, 0)) + 1e-8
+        return self.tensor((mixed - mean) / std), self.tensor(old + by_head), self.tensor(old)
+
+    def update(
+        self, inputs: Tensor, actions: Tensor, old_logs: Tensor, advantage: Tensor, targets: Tensor, old_values: Tensor
+    ) -> None:
+        logs, entropy = self.actor(inputs, actions)
+        actor_loss = policy_loss(logs - old_logs, advantage, entropy, self.settings)
+        critic_loss = self.critic.loss(inputs, targets, old_values)
+        self.actor_optimiser.minimise(actor_loss)
+        self.critic_optimiser.minimise(critic_loss)
+        self.updates += 1
+        log_ratio = logs.detach() - old_logs
+        change = log_ratio.expm1()
+        self.report(actor_loss=actor_loss, critic_loss=critic_loss, entropy=entropy, kl=(change - log_ratio).mean())
+        self.report(clipped_fraction=(change.abs() > self.settings.clip_ratio).float().mean())
+
+    def _sum(self, own: list[float]) -> np.ndarray:
+        return np.sum(self.world.allgather(own), axis=0)

@@ -1,0 +1,49 @@
+"""The categorical or normal policy of ppo and reinforce."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from her.envs.rollout import Episode
+from her.episodic.agent import Agent
+from her.nets.plain_policy import PlainPolicy
+from her.nets.reader import Observations
+
+
+class StochasticActor(nn.Module):
+    """A normal policy's spread is learned, and is the same in every state. Its actions are clipped when taken."""
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__()
+        controls = agent.task.controls
+        self.discrete = controls.discrete
+        self.mlp = agent.mlp(agent.task.reader.feature_shape[0], controls.size, last_scale=0.01)
+        self.log_std = nn.Parameter(torch.full((controls.size,), math.log(0.6)))
+
+    def forward(self, inputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """The actions' log probabilities [n], and the mean entropy."""
+        outputs = self.mlp(inputs)
+        if self.discrete:
+            logs = outputs.log_softmax(1)
+            return logs.gather(1, actions.long()[:, None])[:, 0], -(logs.exp() * logs).sum(1).mean()
+        constant = (self.log_std + 0.5 * math.log(2 * math.pi)).sum()
+        return -0.5 * ((actions - outputs) / self.log_std.exp()).square().sum(1) - constant, constant + 0.5 * len(
+            self.log_std
+        )
+
+    def explore(self, agent: Agent, rng: np.random.Generator, horizon: int | None = None) -> list[Episode]:
+        policy, std = agent.policy, self.log_std.detach().exp().cpu().numpy()
+
+        def choose(observations: Observations) -> np.ndarray:
+            outputs = policy.outputs(policy.inputs(observations))
+            if self.discrete:
+                return (outputs + rng.gumbel(size=outputs.shape)).argmax(1)
+            return outputs + std * rng.standard_normal(outputs.shape, np.float32)
+
+        return agent.play(lambda: choose, policy.controls.to_task_units, horizon=horizon)
+
+    def policy(self, agent: Agent) -> PlainPolicy:
+        """It takes the most likely action."""
+        return PlainPolicy(agent.task.reader, agent.task.controls, *agent.mean_and_std(), self.mlp.arrays())

@@ -1,0 +1,62 @@
+"""The policy of the hindsight algorithms."""
+
+import dataclasses
+import typing
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from her.errors import InputError
+from her.nets.controls import Controls
+from her.nets.inputs import GoalInput, InputRecipe
+from her.nets.policy import Layers, Policy, layers_state, saved_layers, through
+from her.nets.reader import Observations, Reader
+from her.storage import State
+
+LOG_STD_RANGE = (-5.0, 1.0)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GoalPolicy(Policy):
+    KIND = "goal-actor"
+
+    controls: Controls
+    recipe: InputRecipe
+    mean: np.ndarray
+    std: np.ndarray
+    # Inputs past the features and outputs past the actions serve exploration only: `choose` leaves the
+    # former 0 and ignores the latter.
+    layers: Layers
+
+    @property
+    def action_spaces(self) -> dict[str, Controls]:
+        return {"action": self.controls}
+
+    def choose(self, observations: Observations) -> np.ndarray:
+        raw, _ = self.outputs(self.inputs(observations))
+        return self.controls.to_task_units(np.tanh(raw))
+
+    def inputs(self, observations: Observations) -> np.ndarray:
+        """Normalised network inputs [n, width]."""
+        features = self.recipe.features(
+            np, *(self.reader.encoded(key, observations[key]) for key in self.reader.shapes)
+        )
+        return self.recipe.normalise_(np, features, self.mean, self.std)
+
+    def outputs(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Actions before tanh, and their log standard deviations, of which a deterministic actor has none."""
+        x, size = through(self.layers, inputs), self.controls.size
+        return x[:, :size], x[:, size:].clip(*LOG_STD_RANGE)
+
+    def state(self) -> State:
+        state = {"shapes": self.reader.shapes, "recipe": dataclasses.asdict(self.recipe)}
+        return state | {"mean": self.mean, "std": self.std} | self.controls.state() | layers_state(self.layers)
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        if state["recipe"]["goal_input"] not in typing.get_args(GoalInput):
+            raise InputError("This kind of policy is from a newer release of her: upgrade her.")
+        reader = Reader("goal", {key: tuple(shape) for key, shape in state["shapes"].items()})
+        recipe, layers = InputRecipe(**state["recipe"]), saved_layers(state)
+        return cls(reader, Controls.from_state(state), recipe, state["mean"], state["std"], layers)

@@ -1,0 +1,160 @@
+"""Replay over the episode store with n-step returns, windows of observations, priorities and frames as bytes."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from her.engine.context import Context
+from her.engine.device import memory_bytes
+from her.errors import InputError
+from her.replay.hindsight import Hindsight
+from her.replay.store import Columns, Draw, Ending, EpisodeStore, Packed, unpack
+from her.storage import State
+
+_GATHER_BYTES = 4 * 2**20
+
+
+class Batch(NamedTuple):
+    now: Tensor  # [n, window, ...]
+    action: Tensor  # [n, action columns]
+    reward: Tensor  # [n], summed over the steps taken
+    discount: Tensor  # [n], of the value of `after`: 0 past an ending
+    after: Tensor
+    weight: Tensor  # [n], which undoes the bias of priorities
+    rows: Tensor  # [n]
+
+
+def n_step(rewards: np.ndarray, ends: np.ndarray, ahead: np.ndarray, gamma: float) -> tuple[np.ndarray, ...]:
+    """The discounted sum, the discount of what follows, and the steps taken, each [n].
+
+    `rewards` and `ends` are [n, steps]. A sum stops after a step that ends, or at the `ahead` steps that are left.
+    """
+    offsets = np.arange(rewards.shape[1])
+    counted = (offsets < ahead[:, None]) & (ends.cumsum(1) - ends == 0)
+    taken = counted.sum(1)
+    total = np.where(counted, rewards * gamma**offsets, 0).sum(1)
+    return total, np.where((ends & counted).any(1), 0, gamma**taken), taken
+
+
+class StepReplay:
+    """Observations are the store's columns before the action, or else frames, of which each is kept once."""
+
+    def __init__(
+        self,
+        columns: Columns,
+        capacity: int,
+        horizon: int,
+        context: Context,
+        frame_shape: tuple[int, ...] | None = None,
+        hindsight: Hindsight | None = None,
+        priority: float = 0.0,
+    ) -> None:
+        size = EpisodeStore.rows_for(capacity, horizon)
+        self._row_bytes = 4 * (columns.width + 4) + math.prod(frame_shape or (0,))
+        needed, available = size * self._row_bytes * context.world.local_size, memory_bytes(torch.device("cpu"))
+        if needed > available:
+            raise InputError(
+                f"This replay needs {needed / 1e9:,.1f} GB of memory, and there is {available / 1e9:,.1f} GB. "
+                "Lower replay_size."
+            )
+        self.columns, self.store = columns, EpisodeStore(columns, capacity, horizon, torch.device("cpu"))
+        self._hindsight, self._priority, self._device = hindsight, priority, context.device
+        self._beside = {"frames": np.empty((size, *frame_shape), np.uint8)} if frame_shape else {}
+        if priority:
+            self._beside["errors"] = np.empty(size, np.float32)
+
+    def add_steps(
+        self,
+        seen: np.ndarray,
+        actions: np.ndarray,
+        rewards: np.ndarray,
+        ends: np.ndarray,
+        ending: Ending = Ending.FAILURE,
+    ) -> None:
+        """One episode: observations [T + 1, ...], and the rest [T, ...]."""
+        columns = self.columns
+        rows = np.zeros((len(seen), columns.width), np.float32)
+        if "frames" not in self._beside:
+            rows[:, : columns.action.start] = seen
+        rows[:-1, columns.action] = actions.reshape(len(rewards), -1)
+        rows[:-1, columns.reward], rows[:-1, columns.ending] = rewards, ends * ending
+        self.add(Packed(rows, []), frames=seen)
+
+    def add(self, episode: Packed, **beside: np.ndarray) -> None:
+        (places,) = self.store.add([episode])
+        for name, ring in self._beside.items():
+            ring[places] = beside.get(name, np.inf)  # a step that has no error yet is replayed as the largest
+
+    def batches(
+        self,
+        count: int,
+        size: int,
+        rng: np.random.Generator,
+        prepare: Callable[[np.ndarray], np.ndarray],
+        gamma: float,
+        steps: int = 1,
+        window: int = 1,
+        correction: float = 1.0,
+    ) -> Iterator[Batch]:
+        """`prepare` turns observations [n, window, ...] into inputs. Priorities are read once, at the start."""
+        if count == 0:
+            return
+        draw, weights = self._draw(count, size, rng, correction)
+        span = size * max(_GATHER_BYTES // (size * window * self._row_bytes), 1)
+        for start in range(0, count * size, span):
+            part = Draw(*(column[start : start + span] for column in draw))
+            now, action, reward, discount, after = self._gather(part, rng, gamma, steps, window)
+            numbers = (array.astype(np.float32) for array in (reward, discount, weights[start : start + span]))
+            reward, discount, weight = numbers
+            arrays = (prepare(now), action, reward, discount, prepare(after), weight, part.row)
+            yield from map(Batch, *(torch.from_numpy(array).to(self._device).split(size) for array in arrays))
+
+    def set_errors(self, batch: Batch, errors: Tensor) -> None:
+        if self._priority:
+            self._beside["errors"][batch.rows.cpu().numpy()] = errors.cpu().numpy() + 1e-3  # none may starve
+
+    def chunks(self) -> Iterator[State]:
+        for chunk, places in self.store.placed_chunks(self._row_bytes):
+            yield chunk | {name: ring[places] for name, ring in self._beside.items()}
+
+    def absorb(self, chunk: State, share: slice) -> None:
+        ends = np.cumsum(chunk["lengths"] + 1)
+        for episode, end in zip(unpack(chunk)[share], ends[share], strict=True):
+            self.add(episode, **{name: chunk[name][end - len(episode.rows) : end] for name in self._beside})
+
+    def _draw(self, count: int, size: int, rng: np.random.Generator, correction: float) -> tuple[Draw, np.ndarray]:
+        if not self._priority:
+            return self.store.draw(count * size, rng), np.ones(count * size)
+        every = self.store.every_step()
+        errors = self._beside["errors"][every.row].astype(np.float64)
+        known = np.isfinite(errors)
+        priorities = np.where(known, errors, errors[known].max(initial=0) or 1) ** self._priority
+        chosen = rng.choice(len(priorities), (count, size), p=priorities / priorities.sum())
+        weights = priorities[chosen] ** -correction
+        return Draw(*(column[chosen.ravel()] for column in every)), (weights / weights.max(1, keepdims=True)).ravel()
+
+    def _gather(self, draw: Draw, rng: np.random.Generator, gamma: float, steps: int, window: int) -> list[np.ndarray]:
+        columns, seen = self.columns, slice(self.columns.action.start)
+        if self._hindsight:
+            now, after, reward, terminal = (part.numpy() for part in self._hindsight.relabel(self.store, draw, rng))
+            after[:, columns.desired] = now[:, columns.desired]  # the goal may have changed with the step
+            return [now[:, None, seen], now[:, columns.action], reward, gamma * ~terminal, after[:, None, seen]]
+        later = draw.row[:, None] + np.minimum(np.arange(steps), draw.ahead[:, None] - 1)
+        outcomes = self._read(later, slice(columns.reward, None))
+        reward, discount, taken = n_step(outcomes[..., 0], outcomes[..., 1] != Ending.NONE, draw.ahead, gamma)
+        now, after = (self._windows(draw.row + moved, draw.behind + moved, window) for moved in (0, taken))
+        return [now, self._read(draw.row, columns.action), reward, discount, after]
+
+    def _windows(self, rows: np.ndarray, behind: np.ndarray, length: int) -> np.ndarray:
+        """As `Policy.window` forms them."""
+        places = rows[:, None] - np.minimum(np.arange(length)[::-1], behind[:, None])
+        if "frames" in self._beside:
+            return self._beside["frames"][places % len(self._beside["frames"])]
+        return self._read(places, slice(self.columns.action.start))
+
+    def _read(self, places: np.ndarray, span: slice) -> np.ndarray:
+        return self.store.read(places.ravel(), span).numpy().reshape(*places.shape, -1)
