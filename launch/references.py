@@ -1,0 +1,52 @@
+"""Policies that have learned nothing, to evaluate beside a trained one."""
+
+import contextlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from her import Config, algos
+from her.engine.comm import Communicator
+from her.engine.context import Context
+from her.envs.task import Task
+from her.nets.controls import Controls, joined
+from her.nets.policy import Policy
+from her.nets.reader import Observations
+from her.run.config import resolve
+from her.run.evaluation import measure
+from her.seeding import Purpose, episode_seeds
+
+
+@dataclass(frozen=True, eq=False)
+class Blind(Policy):
+    """For a team: uniformly random actions, or without `rng` the actions nearest to 0."""
+
+    controls: list[Controls]
+    rng: np.random.Generator | None
+
+    def choose(self, observations: Observations) -> np.ndarray:
+        count = len(next(iter(observations.values())))
+        return np.concatenate([joined([self._action(own) for own in self.controls]) for _ in range(count)])
+
+    def _action(self, controls: Controls) -> np.ndarray:
+        return controls.sample(self.rng) if self.rng else np.clip(0, *controls)[None]
+
+
+def evaluate_references(run: Path, names: tuple[str, ...], episodes: int, seed: int) -> dict[str, Any]:
+    """On the episodes that `her eval --seed` plays."""
+    settings, own = resolve(Config(config=run / "config.toml").given, None)
+    task, alone = Task(settings.env, settings.env_kwargs, settings.max_episode_steps, stock=True), Communicator()
+    agent = algos.module(settings.algo).build(own, task, Context(alone, 1, torch.device("cpu"), settings.seed))
+    controls = list(task.action_spaces.values())
+    policies = {
+        "random": Blind(task.reader, controls, np.random.default_rng(seed)),
+        "do-nothing": Blind(task.reader, controls, None),
+        "untrained": agent.policy,
+    }
+    with contextlib.closing(agent), contextlib.closing(task.copies(1)) as envs:
+        seeds = episode_seeds(episodes, seed, Purpose.EVALUATION)
+        results = {name: measure(policies[name], envs, task.horizon, seeds, alone) for name in names}
+    return {name: {k: v for k, v in result.items() if k != "per_episode"} for name, result in results.items()}
