@@ -64,7 +64,7 @@ ROBOTS = [
     Recipe(
         PICK, "demos", f"--gripper-index off --demos {DEMOS} --steps 150e3 --stop-at-success 0.9", ONE, "demonstrations"
     ),
-    Recipe(PICK, "no-demos", "--gripper-index off --steps 120e3", ONE, "demonstrations"),
+    Recipe(PICK, "no-demos", "--gripper-index off --steps 6e4", ONE, "demonstrations"),
     *(Recipe(PUSH, algo, f"--algo {algo} --steps 6e4 --eval-every 1e4", ONE) for algo in ("ddpg", "ppo")),
 ]
 

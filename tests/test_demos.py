@@ -93,7 +93,7 @@ def test_unusable_datasets_are_refused(point_run, datasets, tmp_path):
     name = record(point_run.out, "point-v0")
     refused("toys:Point-v0", "piont-v0", r"no local Minari dataset.*Did you mean point-v0\?")
     refused("FetchReach-v4", name, r"other spaces.*observation \(2,\) against \(10,\)")
-    refused(TASK, name, "other spaces.*actions")
+    refused(TASK, name, "other spaces.*action bounds")
     refused("toys:ZeroOne-v0", name, "rewards in the dataset point-v0 are not those of")
     env = her.make_env("toys:Point-v0")
     with warnings.catch_warnings(action="ignore"):
@@ -139,5 +139,5 @@ def test_a_warm_start_stays_good_once_its_actor_learns(expert, tmp_path):
 def test_a_warm_start_from_another_shape_is_refused(expert):
     with pytest.raises(her.InputError, match=r"add --hidden-size 32 --goal-input difference$"):
         agent_for(TASK, init_from=str(expert.out), hidden_size=16, goal_input="none")
-    with pytest.raises(her.InputError, match="shapes don't fit"):
+    with pytest.raises(her.InputError, match="spaces don't fit"):
         agent_for("FetchReach-v4", init_from=str(expert.out))

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import games
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from helpers import CASES, REPLAY, ROOT, SMALL, TESTS, assert_same_run, run, sav
 
 import her
 from her.cli import main
+from her.envs.task import Task
 from her.run.evaluation import mean_interval
 
 
@@ -101,6 +103,7 @@ def test_a_policy_takes_the_observation_as_the_task_gives_it(env, algo, tmp_path
         ("CartPole-v1", {"algo": "maddpg"}, "one agent.*PettingZoo"),
         ("games:Relay", {"algo": "ppo"}, "several agents.*--algo maddpg"),
         ("simple_spread_v4", {"algo": "maddpg"}, "write mpe2:simple_spread_v4"),
+        ("games:when_hinted", {"algo": "maddpg"}, "No task is registered"),
         ("mpe2:simple_spread_v1", {"algo": "maddpg"}, "Did you mean simple_spread_v"),
         ("mpe2.simple_spread_v4:env", {"algo": "maddpg"}, "takes turns"),
         ("games:Relay", {"algo": "maddpg", "rule": "games:missing"}, "module:function"),
@@ -116,6 +119,10 @@ def test_a_misfit_is_refused_before_anything_is_written(env, settings, message, 
 def test_a_rule_that_returns_the_wrong_shape_is_named(tmp_path):
     with pytest.raises(her.InputError, match="one_number must return one finite number for each of the 16 rows"):
         train("games:Relay", tmp_path, REPLAY, algo="maddpg", rule="games:one_number")
+
+
+def test_short_random_episodes_are_not_taken_for_a_time_limit():
+    assert Task(lambda: games.Counter(ends_at=1)).horizon == 1000
 
 
 def test_divergence_stops_the_run(tmp_path):

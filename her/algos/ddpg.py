@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from her.engine.context import Context
+from her.envs import fit
 from her.envs.rollout import Episode
 from her.envs.task import Task
 from her.episodic.agent import Agent, Chooser
@@ -33,7 +34,7 @@ class Settings(ReplaySettings):
     noise_pull: float = setting(0.15, "share of the noise that fades in a step", low=0, high=1)
 
     def for_task(self, task: Task) -> Self:
-        task.require("ddpg", actions="continuous")
+        fit.require(task, "ddpg", actions="continuous")
         return self
 
 

@@ -10,6 +10,7 @@ from typing import Literal, Self
 import numpy as np
 
 from her.engine.context import Context
+from her.envs import fit
 from her.envs.rollout import Episode
 from her.envs.task import Task
 from her.episodic import schedules
@@ -52,13 +53,11 @@ class Settings(EpsilonSettings):
     life_loss_ends: bool = setting(False, "bootstrap no further than a fall in info['lives']; the game goes on")
 
     def for_task(self, task: Task) -> Self:
-        task.require("dqn", actions="discrete", images=True)
-        image, relabel = (
-            task.reader.form == "image",
-            self.relabel or ("future" if task.reader.form == "goal" else "none"),
-        )
+        fit.require(task, "dqn", actions="discrete", images=True)
+        image, scored = task.reader.form == "image", task.env.has_wrapper_attr("compute_reward")
+        relabel = self.relabel or ("future" if task.reader.form == "goal" and scored else "none")
         if relabel != "none":
-            task.require("Hindsight", goals=True)
+            fit.require(task, "Hindsight", goals=True)
             if (self.n_step or 1) > 1 or self.clip_rewards or self.life_loss_ends:
                 raise InputError(
                     "Hindsight scores one step at a time with compute_reward, so it cannot take n_step above 1, "

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from her.engine.context import Context
+from her.envs import fit
 from her.envs.rollout import Episode, play
 from her.envs.task import Task
 from her.episodic import subgoals
@@ -57,11 +58,11 @@ class Settings(EpsilonSettings):
     test_every: int = setting(5000, "steps between tests of the controller", low=1)
 
     def for_task(self, task: Task) -> Self:
-        task.require("hdqn", actions="discrete")
+        fit.require(task, "hdqn", actions="discrete")
         space = task.env.observation_space
         if not isinstance(space, spaces.Box):
             raise InputError(f"hdqn reads a position from a Box observation, and {task.name}'s is {space}. Wrap it.")
-        position = task.position_indices(self.position_indices, space.low.size)
+        position = fit.position_indices(task, self.position_indices, space.low.size)
         low, high = (bound.ravel()[position].astype(float) for bound in (space.low, space.high))
         radius = self.reach_radius or 0.03 * float(np.linalg.norm(high - low))
         if not 0 < radius < 1e20:
@@ -101,7 +102,7 @@ class Hdqn(Agent):
     def __init__(self, settings: Settings, task: Task, context: Context, saved: State | None) -> None:
         super().__init__(settings, task, context, saved)
         (width,), self.settings, self.radius = task.reader.feature_shape, settings, settings.reach_radius or 0.0
-        self.position = task.position_indices(settings.position_indices, width)
+        self.position = fit.position_indices(task, settings.position_indices, width)
         dimensions = len(self.position)
         self.visited = self.centres = self.anomalies = np.zeros((0, dimensions), np.float32)
         self.visits, self.reward_moments = np.zeros(0), np.zeros(3)

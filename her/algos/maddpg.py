@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from her.engine.context import Context
+from her.envs import fit
 from her.envs.lookup import import_user_module
 from her.envs.rollout import Episode
 from her.envs.task import Task
@@ -49,9 +50,9 @@ class Settings(ReplaySettings):
     rule_weight: float = setting(1.0, "factor on that loss", low=0)
 
     def for_task(self, task: Task) -> Self:
-        task.require("maddpg", team=True)
+        fit.require(task, "maddpg", team=True)
         if self.nearest is not None:
-            task.position_indices(self.position_indices, min(feature_widths(task)))
+            fit.position_indices(task, self.position_indices, min(feature_widths(task)))
         if self.rule:
             load_rule(self.rule)
         return self
@@ -111,7 +112,7 @@ class Maddpg(Agent):
         blocks = [width * settings.window + size + 1 for width, size in zip(self.widths, self.sizes, strict=True)]
         self.block, self.position, critic_inputs = max(blocks), [], sum(blocks)
         if settings.nearest is not None:
-            self.position = task.position_indices(settings.position_indices, min(self.widths))
+            self.position = fit.position_indices(task, settings.position_indices, min(self.widths))
             critic_inputs = self.block * min(1 + settings.nearest, count)
         self.actors = [self._actor(width, size) for _, width, size, _ in distinct]
         self.critics = [self.mlp(critic_inputs, 1) for _ in distinct]

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from her.engine.context import Context
+from her.envs import fit
 from her.envs.rollout import Episode
 from her.envs.task import Task
 from her.episodic.agent import Agent
@@ -43,7 +44,7 @@ class Settings(NetworkSettings):
     atoms: int = setting(51, "atoms or quantiles of a value distribution", low=2, high=1000)
 
     def for_task(self, task: Task) -> Self:
-        task.require("ppo")
+        fit.require(task, "ppo")
         if self.value_clip is not None and self.value_distribution != "none":
             raise InputError("value_clip limits a single number, so it needs value_distribution none. Drop either.")
         return self
@@ -66,6 +67,8 @@ class Critic(nn.Module):
         self._kind, self._clip = settings.value_distribution, settings.value_clip
         self._atoms = 1 if self._kind == "none" else settings.atoms
         self.mlp = agent.mlp(agent.task.reader.feature_shape[0], settings.value_heads * self._atoms)
+        # With ReLU, a negative value grows with the input, so that every new state looks bad and is avoided.
+        self.mlp.activation = torch.tanh
         self._support = agent.tensor(np.linspace(-_VALUE_LIMIT, _VALUE_LIMIT, self._atoms))
         self._levels = agent.tensor((np.arange(self._atoms) + 0.5) / self._atoms)
 

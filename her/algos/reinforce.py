@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from her.engine.context import Context
+from her.envs import fit
 from her.envs.rollout import Episode
 from her.envs.task import Task
 from her.episodic.agent import Agent
@@ -32,7 +33,7 @@ class Settings(NetworkSettings):
     cap_growth: float = setting(1.5, "factor on the cap once half of a cycle's episodes reach it", low=1, high=1000)
 
     def for_task(self, task: Task) -> Self:
-        task.require("reinforce")
+        fit.require(task, "reinforce")
         return self
 
 

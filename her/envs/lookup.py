@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
+from pettingzoo import ParallelEnv
 
 import her.tasks  # noqa: F401
 from her.envs import atari, upstream
@@ -91,7 +92,7 @@ def names_module(env_id: str) -> bool:
 
 
 def _parallel_game(env_id: str) -> Callable[..., Any] | None:
-    """What makes the PettingZoo task `module:name` or `module.name`: its parallel_env, or that class or function."""
+    """What makes the PettingZoo task `module:name` or `module.name`: a class, or a module's parallel_env."""
     module, _, name = env_id.replace(":", ".").rpartition(".")
     if not (names_module(env_id) and module and name.isidentifier()):
         return None
@@ -105,9 +106,12 @@ def _parallel_game(env_id: str) -> Callable[..., Any] | None:
     if found is None and re.search(r"_v\d+$", name):  # PettingZoo's spelling of a version
         games = [game.name for game in pkgutil.iter_modules(getattr(package, "__path__", []))]
         raise InputError(f"{module} has no task {name}.{suggestion(name, games)}")
-    if isinstance(found, type) and issubclass(found, gym.Env):
-        return None
-    return getattr(found, "parallel_env", found if callable(found) else None)
+    # Never just any function: a stored config would then choose what is called, and with what.
+    if isinstance(found, type) and issubclass(found, ParallelEnv):
+        return found
+    if name in ("env", "raw_env") and hasattr(package, "parallel_env"):
+        raise InputError(f"{env_id} takes turns. Name {module}, whose parallel_env lets all agents act at once.")
+    return found if name == "parallel_env" else getattr(found, "parallel_env", None)
 
 
 def _stem(env_id: str) -> str:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -14,7 +14,6 @@ from her.envs.spaces import controls_for, reader_for
 from her.envs.team import Team, is_parallel_env
 from her.errors import InputError
 from her.nets.controls import joined
-from her.nets.policy import Policy
 from her.nets.reader import GOAL_KEYS, Observations
 from her.seeding import Purpose, episode_seeds, stream
 
@@ -102,92 +101,31 @@ class Task:
             for seed in episode_seeds(count, 0, Purpose.CHECK):
                 yield from play(envs, [seed], horizon, choose)
 
-    def require(
-        self,
-        who: str,
-        *,
-        actions: Literal["continuous", "discrete"] | None = None,
-        goals: bool = False,
-        images: bool = False,
-        team: bool = False,
-    ) -> None:
-        """Refuses a task that `who` cannot take. `goals` and `team` are needs; `images` is a permission."""
-        name, discrete = self.name, self.controls.discrete
-        if self.is_team and not team:
-            raise InputError(f"{name} has several agents, and {who} takes one. Train it with --algo maddpg.")
-        if team and not self.is_team:
-            raise InputError(
-                f"{name} has one agent, and {who} needs a PettingZoo parallel task, such as mpe2:simple_spread_v4."
-            )
-        others = "--algo dqn or ppo" if discrete else "--algo ddpg or ppo"
-        if goals and self.reader.form != "goal":
-            missing = [key for key in GOAL_KEYS if key not in self.shapes or self.reader.form != "dict"]
-            raise InputError(
-                f"{name} is not a goal task: its observation space lacks {', '.join(missing)}. {who} needs a Dict "
-                f"space of observation, achieved_goal and desired_goal, and a compute_reward method. "
-                f"Plain tasks train with {others}."
-            )
-        if actions and discrete != (actions == "discrete"):
-            raise InputError(
-                f"{name} has {'discrete' if discrete else 'continuous'} actions ({self.actions}), and {who} needs "
-                f"{actions} ones. Use {others}, or convert them in a gymnasium.ActionWrapper."
-            )
-        if self.reader.form == "image" and not images:
-            raise InputError(
-                f"{name}'s observation is an image, and {who} takes state vectors. Use --algo dqn, "
-                "or encode it as a feature vector in a wrapper."
-            )
-
-    def position_indices(self, given: str | None, observation_width: int) -> list[int]:
-        """Where an agent's position is in its flattened observation: from a setting, or else from the task."""
-        found = getattr(self.innermost, "position_indices", ())
-        if not self.is_team and self.env.has_wrapper_attr("position_indices"):
-            found = self.env.get_wrapper_attr("position_indices")
-        words = given.replace(",", " ").split() if given else list(map(str, found))
-        if not words or not all(word.isdecimal() and int(word) < observation_width for word in words):
-            raise InputError(
-                f"{self.name} must say which of its {observation_width} observed numbers are an agent's position, "
-                f"counted from 0{f', not {given or found}' * bool(words)}. Pass --position-indices 0,1, "
-                "or give the environment an attribute position_indices = (0, 1)."
-            )
-        return list(map(int, words))
-
-    def require_fit(self, policy: Policy) -> None:
-        own = policy.reader.shapes | {f"{k} (chosen)": v.low.shape for k, v in policy.action_spaces.items()}
-        wanted = self.shapes | {f"{k} (chosen)": v.low.shape for k, v in self.action_spaces.items()}
-        remedy = f"It was trained on {policy.origin.get('env')}: use that task, or train a policy for this one."
-        differences = [f"{k} {own.get(k)} against {wanted.get(k)}" for k in own | wanted if own.get(k) != wanted.get(k)]
-        if policy.reader.one_hot != self.reader.one_hot:
-            differences.append(f"discrete values {policy.reader.one_hot} against {self.reader.one_hot}")
-        if differences:
-            raise InputError(f"The policy's shapes don't fit {self.name}: {', '.join(differences)}. {remedy}")
-        if not all(controls.matches(self.action_spaces[key]) for key, controls in policy.action_spaces.items()):
-            raise InputError(f"The policy's action bounds are not those of {self.name} ({self.actions}). {remedy}")
-
     def close(self) -> None:
         self.env.close()
 
     def _observed_horizon(self) -> int:
         episodes = self.random_episodes(4, _LONGEST_PROBE)
         lengths = {len(episode) for episode in episodes}
-        ends_itself = len(lengths) == 1 or not all(episode.terminated for episode in episodes)
-        if max(lengths) == _LONGEST_PROBE or not ends_itself:
-            if self.reader.form != "goal":  # no default depends on the horizon there
-                self.notes.append(
-                    f"note: {self.name} has no time limit. Episodes are cut at {_FALLBACK_HORIZON} steps; "
-                    "--max-episode-steps changes that."
-                )
-                return _FALLBACK_HORIZON
+        longest, all_ended = max(lengths), all(episode.terminated for episode in episodes)
+        if self.reader.form != "goal" and (all_ended or longest == _LONGEST_PROBE):  # no default depends on it there
+            horizon = max(_FALLBACK_HORIZON, longest * all_ended)
+            self.notes.append(
+                f"note: {self.name} shows no time limit. Episodes are cut at {horizon} steps; "
+                "--max-episode-steps changes that."
+            )
+            return horizon
+        if longest == _LONGEST_PROBE or (all_ended and len(lengths) > 1):
             raise InputError(
                 f"{self.name} has no time limit, so an episode might never end. Set --max-episode-steps, "
                 "or register the task with max_episode_steps."
             )
         if not self.is_team:  # PettingZoo has no way to declare one
             self.notes.append(
-                f"note: {self.name} declares no time limit. Episodes are cut at {max(lengths)} steps, the longest "
+                f"note: {self.name} declares no time limit. Episodes are cut at {longest} steps, the longest "
                 "seen in the start-up check; --max-episode-steps changes that."
             )
-        return max(lengths)
+        return longest
 
     def _unchanged_robot(self) -> bool:
         """Whether this is a Fetch or Hand task as shipped, so that our own stepping and rewards apply."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from pettingzoo import AECEnv, ParallelEnv
 
 from her.envs.batch import success_flag
 from her.envs.spaces import controls_for
@@ -13,8 +14,6 @@ from her.nets.controls import separated
 
 
 def is_parallel_env(env: Any) -> bool:
-    from pettingzoo import AECEnv, ParallelEnv
-
     if isinstance(env, AECEnv):
         raise InputError("This PettingZoo task takes turns. Use its parallel_env, where all agents act at once.")
     return isinstance(env, ParallelEnv)

@@ -18,11 +18,11 @@ def as_arrays(layers: Iterable[tuple[Tensor, Tensor]]) -> Layers:
 
 
 class Mlp(nn.Module):
-    """Linear layers with ReLU between them."""
+    """Linear layers with ReLU between them. Only a network that no policy copies may change that."""
 
     def __init__(self, sizes: list[int], rng: np.random.Generator) -> None:
         super().__init__()
-        self.sizes = sizes
+        self.sizes, self.activation = sizes, torch.relu
         self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
         for inputs, outputs in itertools.pairwise(sizes):
             limit = np.sqrt(6 / (inputs + outputs))  # Glorot's uniform
@@ -40,7 +40,7 @@ class Mlp(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         *hidden, (last_weight, last_bias) = self.layers()
         for weight, bias in hidden:
-            x = (x @ weight + bias).relu()
+            x = self.activation(x @ weight + bias)
         return x @ last_weight + last_bias
 
 

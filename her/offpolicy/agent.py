@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import torch
 
 from her.engine.context import Context
+from her.envs import fit
 from her.envs.rollout import Episode
 from her.envs.task import Task
 from her.errors import InputError
@@ -133,7 +134,7 @@ class HindsightAgent:
                 demos = load_demos(settings.demos, self._task, self._shapes.columns, self._judge, self._auditor)
             if self._world.rank == 0 and settings.init_from:
                 trained = load_goal_policy(settings.init_from, "init_from")
-                self._task.require_fit(trained)
+                fit.require_fit(self._task, trained)
                 require_same_network(trained, settings, self._shapes.recipe)
         return self._world.broadcast((demos, trained))
 

@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
+from her.envs import fit
 from her.envs.task import Task
 from her.errors import InputError
 from her.nets.inputs import GoalInput
@@ -87,7 +88,7 @@ class HindsightSettings:
 
     def for_task(self, task: Task) -> Self:
         """Checks these settings against the task and fills in what depends on its horizon."""
-        task.require("Hindsight", actions="continuous", goals=True)
+        fit.require(task, "Hindsight", actions="continuous", goals=True)
         observation, goal = (math.prod(task.shapes[key]) for key in ("observation", "desired_goal"))
         if self.replay_size < task.horizon:
             raise InputError(f"replay_size must be at least {task.horizon}, to hold one episode of {task.name}.")

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from her import storage
+from her.envs import fit
 from her.envs.batch import success_flag
 from her.envs.rollout import Episode
+from her.envs.spaces import controls_for, reader_for
 from her.envs.task import Task
 from her.errors import InputError, suggestion
 from her.nets.reader import GOAL_KEYS
@@ -94,13 +96,8 @@ def read_dataset(name: str, task: Task) -> list[Episode]:
 
 
 def _require_same_spaces(name: str, dataset: Any, task: Task) -> None:
-    spaces, actions = getattr(dataset.observation_space, "spaces", {}), dataset.action_space
-    shapes = {key: spaces[key].shape if key in spaces else None for key in GOAL_KEYS} | {"action": actions.shape}
-    wanted = task.shapes | {"action": task.actions.shape}
-    differences = [f"{key} {shapes[key]} against {wanted[key]}" for key in wanted if shapes[key] != wanted[key]]
-    if not differences and not np.allclose([actions.low, actions.high], [task.actions.low, task.actions.high]):
-        differences = [f"actions {actions} against {task.actions}"]
-    if differences:
+    reader, controls = reader_for(dataset.observation_space, name), controls_for(dataset.action_space, name)
+    if differences := fit.misfits(task, reader, {"action": controls}):
         raise InputError(
             f"The dataset {name} is for other spaces than {task.name}'s: {', '.join(differences)}. "
             "Record one on this task."

@@ -8,6 +8,7 @@ from typing import Any
 
 from her import storage
 from her.engine.comm import Communicator
+from her.envs import fit
 from her.envs.lookup import names_module
 from her.envs.task import Factory, Task
 from her.errors import InputError
@@ -35,7 +36,7 @@ def open_trained(
     kwargs = (origin.get("env_kwargs", {}) if same else {}) | (kwargs or {})
     with ranks.together():
         task = Task(source, kwargs, origin.get("max_episode_steps") if same else None)
-        task.require_fit(policy)
+        fit.require_fit(task, policy)
     if isinstance(source, str) and origin.get("env") not in (source, FACTORY):
         ranks.note(f"warning: this policy was trained on {origin.get('env')} and now runs on {source}.")
     warn_of_other_versions(origin.get("versions", {}), ranks)

@@ -1,4 +1,4 @@
-"""Four rooms, a key and a door, with the rewards of Rafati and Noelle 2019: 10 for the key, then 40 for the door."""
+"""Four rooms, a key and a door. The key pays 10; the door, with the key, pays 40 and ends the episode."""
 
 from typing import Any
 

@@ -1,0 +1,83 @@
+"""Whether a task fits an algorithm, a policy or a dataset, and if not, what to do."""
+
+from typing import Literal
+
+from her.envs.task import Task
+from her.errors import InputError
+from her.nets.controls import Controls
+from her.nets.policy import Policy
+from her.nets.reader import GOAL_KEYS, Reader
+
+
+def require(
+    task: Task,
+    who: str,
+    *,
+    actions: Literal["continuous", "discrete"] | None = None,
+    goals: bool = False,
+    images: bool = False,
+    team: bool = False,
+) -> None:
+    """Refuses a task that `who` cannot take. `goals` and `team` are needs; `images` is a permission."""
+    name, discrete = task.name, task.controls.discrete
+    if task.is_team and not team:
+        raise InputError(f"{name} has several agents, and {who} takes one. Train it with --algo maddpg.")
+    if team and not task.is_team:
+        raise InputError(
+            f"{name} has one agent, and {who} needs a PettingZoo parallel task, such as mpe2:simple_spread_v4."
+        )
+    others = "--algo dqn or ppo" if discrete else "--algo ddpg or ppo"
+    if goals and task.reader.form != "goal":
+        missing = [key for key in GOAL_KEYS if key not in task.shapes or task.reader.form != "dict"]
+        raise InputError(
+            f"{name} is not a goal task: its observation space lacks {', '.join(missing)}. {who} needs a Dict "
+            f"space of observation, achieved_goal and desired_goal, and a compute_reward method. "
+            f"Plain tasks train with {others}."
+        )
+    if actions and discrete != (actions == "discrete"):
+        raise InputError(
+            f"{name} has {'discrete' if discrete else 'continuous'} actions ({task.actions}), and {who} needs "
+            f"{actions} ones. Use {others}, or convert them in a gymnasium.ActionWrapper."
+        )
+    if task.reader.form == "image" and not images:
+        raise InputError(
+            f"{name}'s observation is an image, and {who} takes state vectors. Use --algo dqn, "
+            "or encode it as a feature vector in a wrapper."
+        )
+
+
+def position_indices(task: Task, given: str | None, observation_width: int) -> list[int]:
+    """Where an agent's position is in its flattened observation: from a setting, or else from the task."""
+    found = getattr(task.innermost, "position_indices", ())
+    if not task.is_team and task.env.has_wrapper_attr("position_indices"):
+        found = task.env.get_wrapper_attr("position_indices")
+    words = given.replace(",", " ").split() if given else list(map(str, found))
+    if not words or not all(word.isdecimal() and int(word) < observation_width for word in words):
+        raise InputError(
+            f"{task.name} must say which of its {observation_width} observed numbers are an agent's position, "
+            f"counted from 0{f', not {given or found}' * bool(words)}. Pass --position-indices 0,1, "
+            "or give the environment an attribute position_indices = (0, 1)."
+        )
+    return list(map(int, words))
+
+
+def misfits(task: Task, reader: Reader, action_spaces: dict[str, Controls]) -> list[str]:
+    """How these spaces differ from the task's."""
+    own, wanted = reader.shapes, task.shapes
+    found = [f"{k} {own.get(k)} against {wanted.get(k)}" for k in own | wanted if own.get(k) != wanted.get(k)]
+    if reader.one_hot != task.reader.one_hot:
+        found.append(f"discrete values {reader.one_hot} against {task.reader.one_hot}")
+    for key, controls in action_spaces.items():
+        if (ours := task.action_spaces.get(key)) and controls.low.shape != ours.low.shape:
+            found.append(f"action {controls.low.shape} against {ours.low.shape}")
+        elif not (ours and controls.matches(ours)):
+            found.append(f"action bounds {controls.low} to {controls.high} against {task.actions}")
+    return found
+
+
+def require_fit(task: Task, policy: Policy) -> None:
+    if found := misfits(task, policy.reader, policy.action_spaces):
+        raise InputError(
+            f"The policy's spaces don't fit {task.name}: {', '.join(found)}. It was trained on "
+            f"{policy.origin.get('env')}: use that task, or train a policy for this one."
+        )
