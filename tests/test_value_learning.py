@@ -2,6 +2,7 @@
 
 import math
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -169,6 +170,12 @@ def test_the_convolutions_see_the_last_row_and_column(sides):
     images = 255 * torch.rand(8, 1, 1, *sides, generator=torch.manual_seed(0))
     (slopes,) = torch.autograd.grad(network(images.requires_grad_()).sum(), images)
     assert slopes.abs().sum(0).all()
+
+
+def test_frames_that_the_task_stacks_are_not_stacked_again():
+    agent = small_agent("dqn", lambda: gym.wrappers.FrameStackObservation(her.make_env("her/Catch-v0"), 3))
+    agent.cycle()
+    assert sampled(agent, 2, window=agent.frames).now.shape == (2, 1, 3, 12, 12)
 
 
 def test_hindsight_on_bits_rewards_and_ends_exactly_at_the_new_goal():

@@ -65,7 +65,11 @@ class Settings(EpsilonSettings):
                 )
         if not image and (self.frames or 1) > 1:
             raise InputError(f"frames stacks images of bytes, and {task.name} gives none. Leave it out.")
-        n_step, frames = self.n_step or (3 if relabel == "none" else 1), self.frames or (4 if image else 1)
+        stacked = task.env.has_wrapper_attr("stack_size")  # by Gymnasium's FrameStackObservation
+        n_step, frames = (
+            self.n_step or (3 if relabel == "none" else 1),
+            self.frames or (4 if image and not stacked else 1),
+        )
         settings = dataclasses.replace(self, relabel=relabel, n_step=n_step, frames=frames)
         return settings._with_support(task) if self.value_distribution == "categorical" else settings
 
