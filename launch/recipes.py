@@ -65,7 +65,7 @@ ROBOTS = [
         PICK, "demos", f"--gripper-index off --demos {DEMOS} --steps 150e3 --stop-at-success 0.9", ONE, "demonstrations"
     ),
     Recipe(PICK, "no-demos", "--gripper-index off --steps 6e4", ONE, "demonstrations"),
-    *(Recipe(PUSH, algo, f"--algo {algo} --steps 6e4 --eval-every 1e4", ONE) for algo in ("ddpg", "ppo")),
+    *(Recipe(PUSH, algo, f"--algo {algo} --steps 6e4 --eval-every 1e4") for algo in ("ddpg", "ppo")),
 ]
 
 PPO_OPTIONS = {
@@ -103,7 +103,7 @@ OTHERS = [
     other("dqn", CARTPOLE, 475, flags=SOLVED),
     *(other("dqn", CARTPOLE, 475, name, f"{flags} {SOLVED}") for name, flags in DQN_OPTIONS.items()),
     other("dqn", "Acrobot-v1", -100, seeds=ONE),
-    other("dqn", "her/Catch-v0", 0.9, seeds=ONE),
+    other("dqn", "her/Catch-v0", 0.9),
     other("dqn", "ALE/Pong-v5", None, "full-replay", "--steps 110e3 --warm-up 108e3 --eval-episodes 1", episodes=2),
     *(
         other("dqn", "her/BitFlip-v0", 0.9, f"{bits}-{relabel}", flags, page="")

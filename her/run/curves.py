@@ -1,6 +1,7 @@
 """Learning curves of several runs, grouped by task and by the settings that differ."""
 
 import collections
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,7 +68,8 @@ def plot(curves: Sequence[Curve], out: Path) -> None:
             for label, group in groups.items():
                 xs, (low, median, high) = band(group, x_name, y_name)
                 seeds = f"{len(group)} seed{'s' * (len(group) > 1)}"
-                (line,) = axes.plot(xs, median, marker="." if len(xs) == 1 else "", label=f"{label} ({seeds})")
+                text = textwrap.fill(f"{label} ({seeds})", 60)  # a wider legend would squeeze the axes
+                (line,) = axes.plot(xs, median, marker="." if len(xs) == 1 else "", label=text)
                 axes.fill_between(xs, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
             axes.set(title=task, xlabel=x_name, ylabel=y_name.replace("_", " "), xlim=(0, None))
             axes.set_ylim((-0.02, 1.02) if y_name == "success_rate" else None)
