@@ -11,11 +11,12 @@ from torch import Tensor, nn
 
 from her.engine.context import Context
 from her.engine.device import denormals_flushed
+from her.engine.divergence import require_finite
 from her.envs.rollout import Episode, play
 from her.envs.task import Task
 from her.episodic.optimiser import Optimiser
 from her.episodic.settings import NetworkSettings
-from her.errors import HerError, InputError
+from her.errors import InputError
 from her.nets.mlp import Mlp
 from her.nets.normaliser import Normaliser
 from her.nets.reader import Observations
@@ -173,9 +174,4 @@ class Agent:
         for name in dict.fromkeys(name for reports in everyone for name in reports):
             self.losses[name] = float(np.mean([reports[name] for reports in everyone if name in reports]))
         with self.world.together():
-            broken = [name for name, value in self.losses.items() if not math.isfinite(value)]
-            if broken := broken or [name for name, tensor in self.tensors.items() if not tensor.sum().isfinite()]:
-                raise HerError(
-                    f"Learning diverged: NaN or infinity in {', '.join(broken)} by update {self.updates}. Lower "
-                    "learning_rate or scale the rewards down. Files saved so far are unaffected."
-                )
+            require_finite(self.losses, self.tensors, self.updates)

@@ -29,9 +29,8 @@ class StochasticActor(nn.Module):
             logs = outputs.log_softmax(1)
             return logs.gather(1, actions.long()[:, None])[:, 0], -(logs.exp() * logs).sum(1).mean()
         constant = (self.log_std + 0.5 * math.log(2 * math.pi)).sum()
-        return -0.5 * ((actions - outputs) / self.log_std.exp()).square().sum(1) - constant, constant + 0.5 * len(
-            self.log_std
-        )
+        logs = -0.5 * ((actions - outputs) / self.log_std.exp()).square().sum(1) - constant
+        return logs, constant + 0.5 * len(self.log_std)
 
     def explore(self, agent: Agent, rng: np.random.Generator, horizon: int | None = None) -> list[Episode]:
         policy, std = agent.policy, self.log_std.detach().exp().cpu().numpy()

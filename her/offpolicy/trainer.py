@@ -1,6 +1,5 @@
 """A learning rank's side of the cycle: replay, the normaliser and the updates."""
 
-import math
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -10,7 +9,7 @@ from torch import Tensor
 
 from her.engine.context import Context
 from her.engine.device import denormals_flushed
-from her.errors import HerError
+from her.engine.divergence import require_finite
 from her.nets.mlp import Mlp
 from her.offpolicy.batches import Batches, return_bounds
 from her.offpolicy.settings import HindsightSettings
@@ -72,7 +71,7 @@ class Trainer:
             own = self.learner.learn(batches, done)
         everyone = self._group.allgather(own)
         losses = {name: float(np.mean([losses[name] for losses in everyone])) for name in own}
-        self._require_finite(losses, done + updates)
+        require_finite(losses, self._tensors(), done + updates)
         return losses
 
     def state(self) -> State:
@@ -93,12 +92,3 @@ class Trainer:
     def _widen_reward_range(self, low: Tensor | float, high: Tensor | float) -> None:
         lows, highs = zip(self._reward_range, *self._group.allgather((float(low), float(high))), strict=True)
         self._reward_range = min(lows), max(highs)
-
-    def _require_finite(self, losses: dict[str, float], updates: int) -> None:
-        broken = [name for name, value in losses.items() if not math.isfinite(value)]
-        broken = broken or [name for name, tensor in self._tensors().items() if not tensor.sum().isfinite()]
-        if broken:
-            raise HerError(
-                f"Learning diverged: NaN or infinity in {', '.join(broken)} by update {updates}. Lower "
-                "learning_rate or scale the rewards down. Files saved so far are unaffected."
-            )
