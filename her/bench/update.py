@@ -9,6 +9,7 @@ from her.bench.timing import Contestant, median_rates, timed
 from her.engine.comm import Communicator
 from her.engine.context import Context
 from her.engine.device import denormals_flushed
+from her.nets.mlp import multiply
 from her.offpolicy.batches import BatchLayout
 from her.run.config import resolve
 
@@ -59,7 +60,7 @@ def measure(rounds: int, rivals: dict[str, Contestant]) -> dict[str, float]:
 
     contestants = {
         "tuned": timed(tuned_updates, 1, len(batches)),
-        "bound": timed(lambda: torch.mm(left, right, out=product), 160, updates_a_product),
+        "bound": timed(lambda: multiply(left, right, product), 160, updates_a_product),
         "autograd": timed(lambda: autograd_update(plain, next(turns)), len(batches)),
     }
     return median_rates(contestants | rivals, rounds) | {"gflop": flops(tuned) / 1e9}

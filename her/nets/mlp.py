@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +11,14 @@ from torch import Tensor, nn
 from her.nets.policy import Layers
 
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
+
+
+def multiply(left: Tensor, right: Tensor, out: Tensor, bias: Tensor | None = None) -> Tensor:
+    """out = left @ right + bias. On one core NumPy does it: torch's BLAS leaves AMD's AVX-512 unused."""
+    if not out.is_cpu or torch.get_num_threads() > 1:
+        return torch.mm(left, right, out=out) if bias is None else torch.addmm(bias, left, right, out=out)
+    np.matmul(left.numpy(), right.numpy(), out=out.numpy())
+    return out if bias is None else out.add_(bias)
 
 
 def as_arrays(layers: Iterable[tuple[Tensor, Tensor]]) -> Layers:
@@ -51,7 +60,7 @@ class MlpPass:
         layers = mlp.layers()
         self._weights = [weight.detach() for weight, _ in layers]
         self._biases = [bias.detach() for _, bias in layers]
-        self._grads = [(weight.grad, bias.grad) for weight, bias in layers]
+        self._grads: list[tuple[Any, Any]] = [(weight.grad, bias.grad) for weight, bias in layers]
         new = self._weights[0].new_empty
         self._outputs = [new(batch_size, size) for size in mlp.sizes[1:]]
         self._slopes = [new(batch_size, size) for size in mlp.sizes[1:-1]]
@@ -62,7 +71,7 @@ class MlpPass:
         self._inputs = []
         for index, out in enumerate(self._outputs):
             self._inputs.append(x)
-            x = torch.addmm(self._biases[index], x, self._weights[index], out=out)
+            x = multiply(x, self._weights[index], out, self._biases[index])
             if index < len(self._slopes):
                 x.relu_()
         return x
@@ -75,9 +84,9 @@ class MlpPass:
         for index in reversed(range(len(self._weights))):
             if parameters:
                 weight_grad, bias_grad = self._grads[index]
-                torch.mm(self._inputs[index].T, slope, out=weight_grad)
+                multiply(self._inputs[index].T, slope, weight_grad)
                 torch.mv(slope.T, self._ones, out=bias_grad)
             if index > 0:
-                slope = torch.mm(slope, self._weights[index].T, out=self._slopes[index - 1])
+                slope = multiply(slope, self._weights[index].T, self._slopes[index - 1])
                 _relu_backward(slope, self._inputs[index], 0, grad_input=slope)
         return slope

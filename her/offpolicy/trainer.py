@@ -67,7 +67,7 @@ class Trainer:
         bounds = [low if settings.return_min is None else settings.return_min]
         bounds += [high if settings.return_max is None else settings.return_max]
         self.learner.bounds.copy_(torch.tensor(bounds))
-        with denormals_flushed():
+        with denormals_flushed(), np.errstate(all="ignore"):  # divergence is reported below
             own = self.learner.learn(batches, done)
         everyone = self._group.allgather(own)
         losses = {name: float(np.mean([losses[name] for losses in everyone])) for name in own}
