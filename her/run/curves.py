@@ -11,7 +11,7 @@ import numpy as np
 
 from her import storage
 from her.errors import InputError
-from her.run.config import CHANGEABLE, RunSettings, read_config
+from her.run.config import CHANGEABLE, RunSettings, read_config, resolve
 from her.run.folder import CONFIG
 from her.run.metrics import FILE_NAME, Row, read_metrics
 from her.settings import as_table
@@ -88,7 +88,8 @@ def save_figure(figure: Any, out: Path) -> None:
 
 
 def _recipe(curve: Curve) -> dict[str, Any]:
-    settings = as_table(RunSettings()) | curve.settings  # an older run lacks the settings added since
+    defaults = as_table(*resolve({"algo": curve.settings.get("algo", RunSettings.algo)}, None))
+    settings = defaults | curve.settings  # an older run lacks the settings added since
     own = {name: value for name, value in settings.items() if name not in CHANGEABLE | {"seed"}}
     return own | {
         "ranks": round(curve.rows[-1].get("ranks") or 1),
