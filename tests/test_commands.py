@@ -153,6 +153,9 @@ def test_a_rank_takes_the_gpu_for_its_place_on_the_host(monkeypatch):
 
 def test_plot_groups_seeds_and_names_what_differs(point_run, tmp_path):
     shutil.copytree(point_run.out, tmp_path / "a")
+    older = (tmp_path / "a/config.toml").read_text()
+    assert "goal_noise = 0.0\n" in older
+    (tmp_path / "a/config.toml").write_text(older.replace("goal_noise = 0.0\n", ""))  # as before it was a setting
     train("toys:Point-v0", tmp_path / "b", steps=480, seed=1)
     train("toys:Point-v0", tmp_path / "c", steps=480, relabel="none")
     groups = group_seeds(find_runs([tmp_path]))["toys:Point-v0"]

@@ -15,7 +15,11 @@ from her.nets.export import export
         ("toys:LopsidedActions-v0", {"algo": "sac"}),
         ("toys:MatrixShaped-v0", {"goal_input": "none", "observation_clip": 0.5}),
         ("FetchPush-v4", {"episodes_per_cycle": 1}),
-        ("HandManipulateEggRotate-v1", {"episodes_per_cycle": 1}),
+        ("HandReach-v3", {"episodes_per_cycle": 1, "goal_input": "relative"}),
+        ("HandManipulateEggFull-v1", {"episodes_per_cycle": 1, "goal_input": "pose"}),
+        ("HandManipulateEggRotate-v1", {"episodes_per_cycle": 1, "goal_input": "rotation", "max_turn": 1}),
+        ("HandManipulateEggRotate-v1", {"episodes_per_cycle": 1, "goal_input": "rotation", "max_turn": 6.2}),
+        ("HandManipulatePenRotate-v1", {"episodes_per_cycle": 1, "goal_input": "rotation", "max_turn": "off"}),
     ],
 )
 def test_the_exported_policy_gives_the_same_actions(env, settings, tmp_path):

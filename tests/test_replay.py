@@ -31,8 +31,8 @@ class Exact:
         return (achieved == goal).all(1).float(), None
 
 
-def sample(store, strategy, k=1e12, real_goal_share=0.0, count=3000):
-    return Hindsight(Exact(), strategy, k, real_goal_share).sample(store, count, np.random.default_rng(0))
+def sample(store, strategy, k=1e12, real_goal_share=0.0, count=3000, noise=0.0):
+    return Hindsight(Exact(), strategy, k, real_goal_share, noise).sample(store, count, np.random.default_rng(0))
 
 
 lengths = st.lists(st.integers(1, 8), min_size=1, max_size=40)
@@ -72,6 +72,18 @@ def test_shares_of_hindsight_borrowed_and_original_goals():
     shares = [mask.float().mean().item() for mask in (in_hindsight, ~own, own & ~in_hindsight)]
     assert shares == pytest.approx([0.6, 0.25, 0.15], abs=0.01)
     assert (steps.reward == -7).float().mean().item() == pytest.approx(0.15, abs=0.01)
+
+
+def test_noise_moves_hindsight_goals_alone_and_they_are_scored_where_they_land():
+    store = filled([8] * 4)
+    plain, noisy = (sample(store, "future", 4, 0.25, 40_000, noise) for noise in (0, 0.3))
+    moves = noisy.now[:, COLUMNS.desired] - plain.now[:, COLUMNS.desired]
+    in_hindsight = plain.now[:, COLUMNS.desired][:, 1] >= 0
+    assert (moves[~in_hindsight] == 0).all()
+    assert moves[in_hindsight].square().mean().item() == pytest.approx(0.3**2 / 3, rel=0.03)  # a uniform scale
+    assert (noisy.after[:, COLUMNS.desired] == noisy.now[:, COLUMNS.desired]).all()
+    assert plain.reward[in_hindsight].mean() > 0.3
+    assert noisy.reward[in_hindsight].mean() < 0.001
 
 
 def test_redraws_favour_episodes_that_lift_their_object():

@@ -60,6 +60,7 @@ def test_presets_apply_to_their_robots_only():
         ({"updates_per_cycle": 1e12}, "GB of cpu memory.*updates_per_cycle"),
         ({"return_min": 1, "return_max": 0}, "must be below"),
         ({"goal_input": "pose"}, "position and a quaternion"),
+        ({"goal_input": "rotation"}, "rotation needs goals of a position and a quaternion"),
         ({"gripper_index": 0}, "3-D position"),
         ({"mirror": True}, "Fetch task with an object"),
         ({"env_kwargs": {"colour": "red"}}, "colour.*--env-kwargs"),

@@ -12,7 +12,9 @@ from her.algos.ddpg_her import Learner, Settings
 from her.bench.update import flops, paper_learner
 from her.engine.comm import Communicator
 from her.engine.context import Context
+from her.engine.device import thread_limit
 from her.nets.inputs import InputRecipe, rotation_between
+from her.nets.mlp import multiply
 from her.nets.normaliser import Normaliser
 from her.offpolicy.batches import BatchLayout, return_bounds
 from her.offpolicy.collector import explore
@@ -81,6 +83,15 @@ def test_hand_written_gradients_match_autograd(sizes, demos, seed):
     learner.update(batch, with_actor=True)
     for network, gradients in zip(networks, expected, strict=True):
         torch.testing.assert_close([p.grad for p in network.parameters()], list(gradients), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_products_of_strided_views_land_in_the_given_buffer(threads):
+    left, right, out = torch.tensor([[1.0, 2, 9], [3, 4, 9]])[:, :2], torch.tensor([[1.0, 10]]).T, torch.zeros(2, 1)
+    with thread_limit(threads):
+        assert multiply(left, right, out) is out
+        assert out.tolist() == [[21], [43]]
+        assert multiply(left.T, right, out, torch.tensor([0.5])).tolist() == [[31.5], [42.5]]
 
 
 def test_flat_adam_matches_torch_when_the_actor_skips_updates():
@@ -175,6 +186,25 @@ def test_inputs_are_clipped_before_and_after_normalising(xp, array):
     assert features.tolist() == [[200, -30, 4, 3]]
     normalised = recipe.normalise_(xp, features, array([0.0, 0, 2, 0]), array([100.0, 1, 4, 1]))
     assert normalised.tolist() == [[2, -5, 0.5, 3]]
+
+
+def test_a_relative_goal_replaces_the_goal():
+    recipe = InputRecipe("relative", None, 5)
+    assert recipe.features(np, np.array([[7.0]]), np.array([[1.0, 2]]), np.array([[4.0, 0]])).tolist() == [[7, 3, -2]]
+    assert recipe.width(1, 2) == 3
+
+
+@pytest.mark.parametrize(("angle", "acted_on"), [(0, 0), (0.7, 0.7), (2, 1), (-2, -1), (5, 1)])
+def test_a_policy_acts_on_a_limited_turn_and_learns_from_the_whole(angle, acted_on):
+    def turn(angle):
+        return [np.cos(angle / 2), 0, 0.6 * np.sin(angle / 2), 0.8 * np.sin(angle / 2)]
+
+    # The tasks tell q from -q, so 5 radians are not the same as -1.28.
+    recipe = InputRecipe("rotation", None, 5, max_turn=1)
+    parts = np.array([[7.0]]), np.array([[1, 2, 3, *turn(0.4)]]), np.array([[4, 5, 6, *turn(0.4 + angle)]])
+    np.testing.assert_allclose(recipe.features(np, *parts), [[7, *turn(angle)]], atol=1e-7)
+    np.testing.assert_allclose(recipe.features(np, *parts, acting=True), [[7, *turn(acted_on)]], atol=1e-7)
+    assert recipe.width(1, 7) == 5
 
 
 def test_rotation_between_agrees_with_mujoco():

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 
 from her import storage
 from her.nets.goal_policy import GoalPolicy
-from her.nets.inputs import rotation_between
+from her.nets.inputs import TINY, rotation_between
 
 FORMAT_VERSION = 1
 _OPSET, _IR_VERSION = 17, 8  # old enough for the runtimes on robots
@@ -43,6 +43,11 @@ def export(policy: GoalPolicy, out: Path) -> None:
     parts = [observation, goal]
     if recipe.goal_input == "difference":
         parts.append(node("Sub", goal, achieved))
+    elif recipe.goal_input == "relative":
+        parts = [observation, node("Sub", goal, achieved)]
+    elif recipe.goal_input == "rotation":
+        turn = _rotation(node, achieved, goal)
+        parts = [observation, *(_shortened(node, turn, recipe.max_turn) if recipe.max_turn else [turn])]
     elif recipe.goal_input == "pose":
         parts += [node("Gather", node("Sub", goal, achieved), [0, 1, 2], axis=1), _rotation(node, achieved, goal)]
     x = node("Concat", *parts, axis=1)
@@ -69,6 +74,14 @@ def export(policy: GoalPolicy, out: Path) -> None:
     with storage.writing(out):
         out.parent.mkdir(parents=True, exist_ok=True)
     storage.write_atomically(out, model.SerializeToString())
+
+
+def _shortened(node: _Graph, turn: str, angle: float) -> list[str]:
+    """`inputs.shortened`, as its scalar and its vector part."""
+    w, vector = node("Gather", turn, [0], axis=1), node("Gather", turn, [1, 2, 3], axis=1)
+    length = node("Add", node("ReduceL2", vector, axes=[1]), TINY)
+    scale = node("Where", node("Less", w, np.cos(angle / 2)), node("Div", np.sin(angle / 2), length), 1.0)
+    return [node("Max", w, np.cos(angle / 2)), node("Mul", scale, vector)]
 
 
 def _rotation(node: _Graph, achieved: str, goal: str) -> str:

@@ -39,9 +39,8 @@ class GoalPolicy(Policy):
 
     def inputs(self, observations: Observations) -> np.ndarray:
         """Normalised network inputs [n, width]."""
-        features = self.recipe.features(
-            np, *(self.reader.encoded(key, observations[key]) for key in self.reader.shapes)
-        )
+        observation, achieved, goal = (self.reader.encoded(key, observations[key]) for key in self.reader.shapes)
+        features = self.recipe.features(np, observation, achieved, goal, acting=True)
         return self.recipe.normalise_(np, features, self.mean, self.std)
 
     def outputs(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

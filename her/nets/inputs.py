@@ -1,9 +1,11 @@
 """From an observation and a goal to a network's input. The same code takes NumPy arrays and tensors."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
-GoalInput = Literal["none", "difference", "pose"]
+GoalInput = Literal["none", "difference", "relative", "pose", "rotation"]
+TINY = 1e-9  # a whole turn has no axis
 
 
 @dataclass(frozen=True)
@@ -11,15 +13,23 @@ class InputRecipe:
     goal_input: GoalInput
     observation_clip: float | None
     normalised_clip: float
+    max_turn: float | None = None  # radians
 
     def width(self, observation: int, goal: int) -> int:
-        return observation + goal * (1 if self.goal_input == "none" else 2)
+        widths = {"none": goal, "relative": goal, "rotation": 4}
+        return observation + widths.get(self.goal_input, 2 * goal)
 
-    def features(self, xp: Any, observation: Any, achieved: Any, goal: Any) -> Any:
+    def features(self, xp: Any, observation: Any, achieved: Any, goal: Any, acting: bool = False) -> Any:
         """[n, width], before normalisation. `xp` is numpy or torch."""
         parts = [observation, goal]
         if self.goal_input == "difference":
             parts.append(goal - achieved)
+        elif self.goal_input == "relative":
+            parts = [observation, goal - achieved]
+        elif self.goal_input == "rotation":
+            turn = rotation_between(xp, achieved[:, 3:], goal[:, 3:])
+            # Learning sees the whole turn, because that is what the reward is paid for.
+            parts = [observation, shortened(xp, turn, self.max_turn) if acting and self.max_turn else turn]
         elif self.goal_input == "pose":
             parts += [goal[:, :3] - achieved[:, :3], rotation_between(xp, achieved[:, 3:], goal[:, 3:])]
         features = xp.concatenate(parts, axis=1)
@@ -30,6 +40,14 @@ class InputRecipe:
         features -= mean
         features /= std
         return xp.clip(features, -self.normalised_clip, self.normalised_clip, out=features)
+
+
+def shortened(xp: Any, turns: Any, angle: float) -> Any:
+    """The quaternions [n, 4] about the same axes, by no more than this angle."""
+    w, vector = turns[:, :1], turns[:, 1:]
+    length = xp.sqrt((vector * vector).sum(1)[:, None]) + TINY
+    scale = xp.where(w < math.cos(angle / 2), math.sin(angle / 2) / length, 1)
+    return xp.concatenate([xp.clip(w, math.cos(angle / 2), None), scale * vector], axis=1)
 
 
 def rotation_between(xp: Any, start: Any, end: Any) -> Any:

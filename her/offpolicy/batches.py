@@ -39,7 +39,9 @@ class Shapes:
         observation, goal = (math.prod(task.shapes[key]) for key in ("observation", "desired_goal"))
         actions, index = math.prod(task.actions.shape), settings.gripper_index
         self.columns = Columns(observation, goal, actions)
-        self.recipe = InputRecipe(settings.goal_input, settings.observation_clip, settings.normalised_clip)
+        self.recipe = InputRecipe(
+            settings.goal_input, settings.observation_clip, settings.normalised_clip, settings.max_turn
+        )
         self.features = self.recipe.width(observation, goal)
         self.reach = None if index is None else reach.ReachFirst(index, observation, settings.reach_distance)
         self.mirror = Mirror(task.env, self.columns) if settings.mirror else None
@@ -58,7 +60,9 @@ class Batches:
         self.store, self.demos = store, demos
         self.normaliser = Normaliser(shapes.features, settings.min_std, store.device)
         self._settings, self._shapes = settings, shapes
-        self._hindsight = Hindsight(judge, settings.relabel, settings.relabel_k, settings.real_goal_share)
+        self._hindsight = Hindsight(
+            judge, settings.relabel, settings.relabel_k, settings.real_goal_share, settings.goal_noise
+        )
         # Never another episode's goal: the action shown was not meant for it.
         self._demo_hindsight = Hindsight(judge, settings.relabel, settings.relabel_k, 0)
 

@@ -39,9 +39,17 @@ class HindsightSettings:
     relabel: Strategy = setting("future", "where hindsight goals come from")
     relabel_k: float = setting(4.0, "hindsight goals for each original one", low=0)
     real_goal_share: float = setting(0.15, "share of samples given another episode's real goal", low=0, high=1)
+    goal_noise: float = setting(0.0, "largest Gaussian noise on hindsight goals, in the goal's units", low=0)
     goal_input: GoalInput = setting(
         "difference",
-        "extra input: goal - achieved goal, or for poses the offset and the rotation between them",
+        "how the networks see the goal: with its difference or pose from the achieved goal, or only relative to it",
+    )
+    max_turn: float | None = setting(
+        None,
+        "goal_input rotation: act as if the goal were at most this many radians away",
+        above=0,
+        high=6.28,
+        unset="off",
     )
     observation_clip: float | None = setting(None, "clip of raw inputs", above=0, unset="off")
     normalised_clip: float = setting(5.0, "clip of normalised inputs", above=0)
@@ -94,10 +102,10 @@ class HindsightSettings:
             raise InputError(f"replay_size must be at least {task.horizon}, to hold one episode of {task.name}.")
         if self.return_min is not None and self.return_max is not None and self.return_min >= self.return_max:
             raise InputError(f"return_min ({self.return_min}) must be below return_max ({self.return_max}).")
-        if self.goal_input == "pose" and goal != 7:
+        if self.goal_input in ("pose", "rotation") and goal != 7:
             raise InputError(
-                f"goal_input pose needs goals of a position and a quaternion, but {task.name}'s have {goal} "
-                "numbers. Use difference."
+                f"goal_input {self.goal_input} needs goals of a position and a quaternion, but {task.name}'s have "
+                f"{goal} numbers. Use difference."
             )
         if self.gripper_index is not None and (goal != 3 or self.gripper_index + 3 > observation):
             raise InputError(

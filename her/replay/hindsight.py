@@ -38,8 +38,8 @@ def goal_rows(draw: Draw, strategy: Strategy, rng: np.random.Generator) -> np.nd
 
 
 class Hindsight:
-    def __init__(self, judge: Judge, strategy: Strategy, k: float, real_goal_share: float) -> None:
-        self._judge, self._strategy = judge, strategy
+    def __init__(self, judge: Judge, strategy: Strategy, k: float, real_goal_share: float, noise: float = 0) -> None:
+        self._judge, self._strategy, self._noise = judge, strategy, noise
         self._hindsight_share = 0.0 if strategy == "none" else (1 - real_goal_share) * k / (k + 1)
         self._real_goal_share = 0.0 if strategy == "none" else real_goal_share
 
@@ -64,6 +64,11 @@ class Hindsight:
         reached = goal_rows(Draw(*(part[in_hindsight] for part in draw)), self._strategy, rng)
         asked = store.draw(len(borrowing), rng).row
         goal = torch.cat([store.read(reached, columns.achieved), store.read(asked, columns.desired)])
+        if self._noise:
+            # Each goal has its own scale, so that hits and near misses both stay common in many dimensions.
+            scales = self._noise * rng.random((len(reached), 1), np.float32)
+            moves = scales * rng.standard_normal((len(reached), goal.shape[1]), np.float32)
+            goal[: len(reached)] += store.to_device(moves)
         infos = store.infos(draw.row[changed]) if self._judge.reads_info else []
         index = store.to_device(changed)
         new_reward, ends = self._judge(after[:, columns.achieved].index_select(0, index), goal, infos)
