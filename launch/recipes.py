@@ -35,30 +35,39 @@ def other(algo: str, task: str, mark: float | None, name: str = "", flags: str =
 
 PUSH, PICK, CARTPOLE = "FetchPush-v4", "FetchPickAndPlace-v4", "CartPole-v1"
 SPREAD, LISTENER = "mpe2:simple_spread_v4", "mpe2:simple_speaker_listener_v4"
-PAPER = "--preset paper --stop-at-success 0.9"
+UNTIL = "--stop-at-success 0.9"
+PAPER = f"--preset paper {UNTIL}"
 DEMOS = "fetch/pick-v0"
 SOLVED = "--stop-at-return 475"
 LEARNERS = ("td3", "sac", "tqc")
 ALL_REFERENCES = ("random", "do-nothing", "untrained")
 BITS = (5, 10, 15, 20, 40, 50)
+PUSH_ABLATIONS = {
+    "no-goal-input": "--goal-input none",
+    "no-real-goals": "--real-goal-share 0",
+    "no-reach-first": "--gripper-index off",
+    "no-mirror": "--mirror false",
+}
 
 ROBOTS = [
     Recipe("FetchReach-v4", mark=1.0, timed=True),
     Recipe(PUSH, timed=True),
     Recipe(PICK, timed=True),
-    Recipe(PUSH, "no-task-knowledge", "--gripper-index off --mirror false"),
+    Recipe(PUSH, "no-task-knowledge", f"--gripper-index off --mirror false --steps 3e5 {UNTIL}"),
     Recipe(PUSH, "no-hindsight", "--relabel none", ONE),
+    *(Recipe(PUSH, name, f"{flags} {UNTIL}") for name, flags in PUSH_ABLATIONS.items()),
+    Recipe(PICK, "no-lift-redraws", f"--lift-redraws 0 {UNTIL}"),
     Recipe(PUSH, "paper", PAPER, ONE),
     Recipe(PICK, "paper", PAPER, ONE),
-    Recipe("FetchSlide-v4", mark=0.7),
-    Recipe("HandReach-v3", mark=0.85),
-    Recipe("HandManipulateBlockRotateZ-v1", seeds=ONE, mark=0.8),
+    Recipe("FetchSlide-v4", flags="--stop-at-success 0.7", mark=0.7),
+    Recipe("HandReach-v3", flags="--stop-at-success 0.85", mark=0.85),
+    Recipe("HandManipulateBlockRotateZ-v1", flags="--stop-at-success 0.8", seeds=ONE, mark=0.8),
     Recipe("HandManipulateEggRotate-v1", flags="--steps 1e6", seeds=ONE, mark=0.8, references=("untrained",)),
     Recipe("HandManipulatePenRotate-v1", flags="--steps 1e6", seeds=ONE, mark=0.4, references=("untrained",)),
     Recipe("PointMaze_UMaze-v3", flags="--stop-at-success 0.9", seeds=ONE, timed=True),
     *(Recipe("FetchReach-v4", algo, f"--algo {algo}", ONE, "learners", 1.0, timed=True) for algo in LEARNERS),
     *(
-        Recipe(PUSH, algo, f"--algo {algo} --steps 1e5 --stop-at-success 0.9", ONE, "learners", timed=True)
+        Recipe(PUSH, algo, f"--algo {algo} --action-penalty 0.05 --steps 1e5 {UNTIL}", ONE, "learners", timed=True)
         for algo in LEARNERS
     ),
     Recipe(
