@@ -34,6 +34,7 @@ def other(algo: str, task: str, mark: float | None, name: str = "", flags: str =
 
 
 PUSH, PICK, CARTPOLE = "FetchPush-v4", "FetchPickAndPlace-v4", "CartPole-v1"
+HAND_REACH, BLOCK = "HandReach-v3", "HandManipulateBlockRotateZ-v1"
 SPREAD, LISTENER = "mpe2:simple_spread_v4", "mpe2:simple_speaker_listener_v4"
 UNTIL = "--stop-at-success 0.9"
 PAPER = f"--preset paper {UNTIL}"
@@ -42,12 +43,6 @@ SOLVED = "--stop-at-return 475"
 LEARNERS = ("td3", "sac", "tqc")
 ALL_REFERENCES = ("random", "do-nothing", "untrained")
 BITS = (5, 10, 15, 20, 40, 50)
-PUSH_ABLATIONS = {
-    "no-goal-input": "--goal-input none",
-    "no-real-goals": "--real-goal-share 0",
-    "no-reach-first": "--gripper-index off",
-    "no-mirror": "--mirror false",
-}
 
 ROBOTS = [
     Recipe("FetchReach-v4", mark=1.0, timed=True),
@@ -55,13 +50,11 @@ ROBOTS = [
     Recipe(PICK, timed=True),
     Recipe(PUSH, "no-task-knowledge", f"--gripper-index off --mirror false --steps 3e5 {UNTIL}"),
     Recipe(PUSH, "no-hindsight", "--relabel none", ONE),
-    *(Recipe(PUSH, name, f"{flags} {UNTIL}") for name, flags in PUSH_ABLATIONS.items()),
-    Recipe(PICK, "no-lift-redraws", f"--lift-redraws 0 {UNTIL}"),
     Recipe(PUSH, "paper", PAPER, ONE),
     Recipe(PICK, "paper", PAPER, ONE),
     Recipe("FetchSlide-v4", flags="--stop-at-success 0.7", mark=0.7),
-    Recipe("HandReach-v3", flags="--stop-at-success 0.85", mark=0.85),
-    Recipe("HandManipulateBlockRotateZ-v1", flags="--stop-at-success 0.8", seeds=ONE, mark=0.8),
+    Recipe(HAND_REACH, flags="--stop-at-success 0.85", mark=0.85),
+    Recipe(BLOCK, flags="--stop-at-success 0.8", seeds=ONE, mark=0.8),
     Recipe("HandManipulateEggRotate-v1", flags="--steps 1e6", seeds=ONE, mark=0.8, references=("untrained",)),
     Recipe("HandManipulatePenRotate-v1", flags="--steps 1e6", seeds=ONE, mark=0.4, references=("untrained",)),
     Recipe("PointMaze_UMaze-v3", flags="--stop-at-success 0.9", seeds=ONE, timed=True),
@@ -75,6 +68,17 @@ ROBOTS = [
     ),
     Recipe(PICK, "no-demos", "--gripper-index off --steps 6e4", ONE, "demonstrations"),
     *(Recipe(PUSH, algo, f"--algo {algo} --steps 6e4 --eval-every 1e4") for algo in ("ddpg", "ppo")),
+]
+
+# The default preset, less one aid.
+ABLATIONS = [
+    Recipe(PUSH, "no-goal-input", f"--goal-input none {UNTIL}", page="ddpg-her"),
+    Recipe(PUSH, "no-real-goals", f"--real-goal-share 0 {UNTIL}", page="ddpg-her"),
+    Recipe(PUSH, "no-reach-first", f"--gripper-index off {UNTIL}", page="ddpg-her"),
+    Recipe(PUSH, "no-mirror", f"--mirror false {UNTIL}", page="ddpg-her"),
+    Recipe(PICK, "no-lift-redraws", f"--lift-redraws 0 {UNTIL}", page="ddpg-her"),
+    Recipe(HAND_REACH, "no-goal-noise", "--goal-noise 0 --steps 3e5", ONE, "ddpg-her", 0.85),
+    Recipe(BLOCK, "no-turn-limit", "--max-turn off --steps 1e6", ONE, "ddpg-her", 0.8),
 ]
 
 PPO_OPTIONS = {
@@ -135,7 +139,7 @@ OTHERS = [
     *(other("maddpg", task, None, name, flags) for name, (task, flags) in MADDPG_OPTIONS.items()),
 ]
 
-SUITE = ROBOTS + OTHERS
+SUITE = ROBOTS + ABLATIONS + OTHERS
 
 # Pictures in assets/, from the folders in results/ that match.
 FIGURES = {

@@ -65,7 +65,7 @@ def table(recipes: list[Recipe]) -> str:
             rows += [cells(recipe, f"*{name}*", "", score(result)) for name, result in found["references"].items()]
         if len(done) < len(folders):
             missing.append(f"{recipe.task} {recipe.name} (seed {', '.join(str(s) for s in folders if s not in done)})")
-        elif len(done) > 1 and recipe.page == "results":
+        elif len(done) > 1 and recipe.page in ("results", "ddpg-her"):
             names = ("steps", "seconds", "in_t", "total", "final", "digits")
             medians = {name: statistics.median(found[name] for found in done.values()) for name in names}
             rows.append(cells(recipe, recipe.name, "**median**", medians))
