@@ -1,11 +1,13 @@
 """The docs' examples run, and their lists are whole."""
 
+import json
 import re
 import shlex
 import shutil
 
 import pytest
 from helpers import ROOT
+from scipy.stats import binom
 
 import her
 from her import algos
@@ -67,7 +69,10 @@ def test_links_lead_somewhere():
 
 
 @pytest.mark.parametrize("task", sorted(file.stem for file in ROOT.glob("assets/policies/*.safetensors")))
-def test_a_shipped_policy_still_solves_its_task(task, tmp_path):
+def test_a_shipped_policy_still_scores_as_published(task, tmp_path):
     # A dependency that changes the physics shows here.
     policy = shutil.copy(ROOT / f"assets/policies/{task}.safetensors", tmp_path)
-    assert her.evaluate(policy, episodes=10, seed=1)["success_rate"] >= 0.8
+    published = json.loads((ROOT / f"results/{task}/default-seed1/final.json").read_text())["final"]
+    episodes = 40  # enough that even the weakest policy must succeed
+    fewest = binom.ppf(0.01, episodes, published["interval"][0])
+    assert round(her.evaluate(policy, episodes=episodes, seed=1)["success_rate"] * episodes) >= fewest > 0
