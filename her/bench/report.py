@@ -1,27 +1,21 @@
 """Runs every measurement and lays the results out."""
 
-import contextlib
 import importlib.metadata
 import platform
-import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from her import storage
 from her.bench import end_to_end, rival, sampling, simulator, update
 from her.bench.timing import timed
-from her.engine.device import thread_limit, usable_cores
+from her.engine.device import processor_name, thread_limit, usable_cores
 
 
 def machine() -> dict[str, Any]:
-    processor = platform.processor() or platform.machine()
-    with contextlib.suppress(OSError, IndexError):
-        processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
     versions = storage.package_versions() | {"python": platform.python_version()}
     if rival.installed():
         versions["stable-baselines3"] = importlib.metadata.version("stable-baselines3")
-    return {"processor": processor, "cores": len(usable_cores()), "versions": versions}
+    return {"processor": processor_name(), "cores": len(usable_cores()), "versions": versions}
 
 
 def run(rounds: int, note: Callable[[str], None]) -> dict[str, Any]:

@@ -8,14 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from her.engine.device import processor_name
 from her.nets.policy import Layers
 
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
+# torch's MKL is the faster on Intel's processors, but leaves AMD's AVX-512 unused.
+_PREFER_NUMPY = "Intel" not in processor_name()
 
 
 def multiply(left: Tensor, right: Tensor, out: Tensor, bias: Tensor | None = None) -> Tensor:
-    """out = left @ right + bias. On one core NumPy does it: torch's BLAS leaves AMD's AVX-512 unused."""
-    if not out.is_cpu or torch.get_num_threads() > 1:
+    """out = left @ right + bias."""
+    if not (_PREFER_NUMPY and out.is_cpu and torch.get_num_threads() == 1):
         return torch.mm(left, right, out=out) if bias is None else torch.addmm(bias, left, right, out=out)
     np.matmul(left.numpy(), right.numpy(), out=out.numpy())
     return out if bias is None else out.add_(bias)
