@@ -70,11 +70,10 @@ ROBOTS = [
     *(Recipe(PUSH, algo, f"--algo {algo} --steps 6e4 --eval-every 1e4") for algo in ("ddpg", "ppo")),
 ]
 
-# The default preset, less one aid.
+# The default preset, less one aid. Reach-first is what no-mirror has and no-task-knowledge lacks.
 ABLATIONS = [
     Recipe(PUSH, "no-goal-input", f"--goal-input none {UNTIL}", page="ddpg-her"),
     Recipe(PUSH, "no-real-goals", f"--real-goal-share 0 {UNTIL}", page="ddpg-her"),
-    Recipe(PUSH, "no-reach-first", f"--gripper-index off {UNTIL}", page="ddpg-her"),
     Recipe(PUSH, "no-mirror", f"--mirror false {UNTIL}", page="ddpg-her"),
     Recipe(PICK, "no-lift-redraws", f"--lift-redraws 0 {UNTIL}", page="ddpg-her"),
     Recipe(HAND_REACH, "no-goal-noise", "--goal-noise 0 --steps 3e5", ONE, "ddpg-her", 0.85),
@@ -143,7 +142,8 @@ SUITE = ROBOTS + ABLATIONS + OTHERS
 
 # Pictures in assets/, from the folders in results/ that match.
 FIGURES = {
-    "curves": ["Fetch*/default-*", "Hand*/default-*", "*/no-task-*", "*/no-hindsight-*", "*/paper-*"],
+    "curves": ["Fetch*/default-*", "Hand*/default-*"],
+    "parts": ["FetchP*/default-*", "*/no-task-*", "*/no-hindsight-*", "*/paper-*"],
     "learners": [f"{PUSH}/{name}-seed1" for name in ("default", *LEARNERS)],
     "demonstrations": [f"{PICK}/*demos-*"],
     "push-baselines": [f"{PUSH}/{name}-seed*" for name in ("default", "ddpg", "ppo")],
