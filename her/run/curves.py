@@ -1,6 +1,7 @@
 """Learning curves of several runs, grouped by task and by the settings that differ."""
 
 import collections
+import math
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -58,24 +59,25 @@ def plot(curves: Sequence[Curve], out: Path) -> None:
     from matplotlib.ticker import EngFormatter
 
     tasks = group_seeds(curves)
-    figure = Figure(figsize=(10, 3.2 * len(tasks)), layout="constrained")
-    for (by_steps, by_time), (task, groups) in zip(
-        figure.subplots(len(tasks), 2, squeeze=False), tasks.items(), strict=True
-    ):
+    inches = [3.2 + 0.3 * math.ceil(len(groups) / 2) for groups in tasks.values()]  # the axes, and the legend's rows
+    figure = Figure(figsize=(10, sum(inches)), layout="constrained")
+    panels = figure.subfigures(len(tasks), squeeze=False, height_ratios=inches)
+    for panel, (task, groups) in zip(panels.flat, tasks.items(), strict=True):
+        by_steps, by_time = panel.subplots(1, 2)
         rows = [row for group in groups.values() for curve in group for row in curve.rows]
         y_name = "success_rate" if all(row["success_rate"] is not None for row in rows) else "mean_return"
         for axes, x_name in ((by_steps, "steps"), (by_time, "seconds")):
             for label, group in groups.items():
                 xs, (low, median, high) = band(group, x_name, y_name)
                 seeds = f"{len(group)} seed{'s' * (len(group) > 1)}"
-                text = textwrap.fill(f"{label} ({seeds})", 60)  # a wider legend would squeeze the axes
+                text = textwrap.fill(f"{label} ({seeds})", 65)  # two fit side by side
                 (line,) = axes.plot(xs, median, marker="." if len(xs) == 1 else "", label=text)
                 axes.fill_between(xs, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
             axes.set(title=task, xlabel=x_name, ylabel=y_name.replace("_", " "), xlim=(0, None))
             axes.set_ylim((-0.02, 1.02) if y_name == "success_rate" else None)
             axes.grid(alpha=0.3)
         by_steps.xaxis.set_major_formatter(EngFormatter(sep=""))
-        by_steps.legend(fontsize="small")
+        panel.legend(handles=by_steps.lines, loc="outside lower center", ncols=2, fontsize="small")
     save_figure(figure, out)
 
 
