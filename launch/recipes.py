@@ -71,12 +71,15 @@ ROBOTS = [
 ]
 
 # The default preset, less one aid. Reach-first is what no-mirror has and no-task-knowledge lacks.
+# Three seeds do not tell the small aids from noise. They get nine, and all-aids adds six to the default's three.
+NINE = tuple(range(1, 10))
 ABLATIONS = [
-    Recipe(PUSH, "no-goal-input", f"--goal-input none {UNTIL}", page="ddpg-her"),
+    *(Recipe(task, "all-aids", UNTIL, NINE[3:], "ddpg-her") for task in (PUSH, PICK)),
+    Recipe(PUSH, "no-goal-input", f"--goal-input none {UNTIL}", NINE, "ddpg-her"),
     Recipe(PUSH, "no-real-goals", f"--real-goal-share 0 {UNTIL}", page="ddpg-her"),
     Recipe(PUSH, "no-mirror", f"--mirror false {UNTIL}", page="ddpg-her"),
-    Recipe(PICK, "no-lift-redraws", f"--lift-redraws 0 {UNTIL}", page="ddpg-her"),
-    Recipe(HAND_REACH, "no-goal-noise", "--goal-noise 0 --steps 3e5", ONE, "ddpg-her", 0.85),
+    Recipe(PICK, "no-lift-redraws", f"--lift-redraws 0 {UNTIL}", NINE, "ddpg-her"),
+    Recipe(HAND_REACH, "no-goal-noise", "--goal-noise 0 --steps 3e5", page="ddpg-her", mark=0.85),
     Recipe(BLOCK, "no-turn-limit", "--max-turn off --steps 1e6", ONE, "ddpg-her", 0.8),
 ]
 
