@@ -66,8 +66,9 @@ def table(recipes: list[Recipe]) -> str:
         if len(done) < len(folders):
             missing.append(f"{recipe.task} {recipe.name} (seed {', '.join(str(s) for s in folders if s not in done)})")
         elif len(done) > 1 and recipe.page in ("results", "ddpg-her"):
-            names = ("steps", "seconds", "in_t", "total", "final", "digits")
+            names = ("steps", "seconds", "in_t", "total", "final")
             medians = {name: statistics.median(found[name] for found in done.values()) for name in names}
+            medians["digits"] = done[recipe.seeds[0]]["digits"]
             rows.append(cells(recipe, recipe.name, "**median**", medians))
     columns = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]
     lines = [columns, ["---"] * len(columns), *([row[name] for name in columns] for row in rows)] * bool(rows)
