@@ -48,6 +48,7 @@ ROBOTS = [
     Recipe("FetchReach-v4", mark=1.0, timed=True),
     Recipe(PUSH, timed=True),
     Recipe(PICK, timed=True),
+    *(Recipe(task, "repeat") for task in (PUSH, PICK)),  # the default again, on a processor without AVX-512
     Recipe(PUSH, "no-task-knowledge", f"--gripper-index off --mirror false --steps 3e5 {UNTIL}"),
     Recipe(PUSH, "no-hindsight", "--relabel none", ONE),
     Recipe(PUSH, "paper", PAPER, ONE),
