@@ -26,8 +26,8 @@ def setting(
 ) -> Any:
     """A field with its help text and range. `unset` is the word for None, which TOML lacks."""
     metadata = {"description": description, "low": low, "above": above, "high": high, "unset": unset}
-    if isinstance(default, dict):
-        return dataclasses.field(default_factory=dict, metadata=metadata)
+    if isinstance(default, dict | list):
+        return dataclasses.field(default_factory=default.copy, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
 
 
@@ -50,11 +50,16 @@ class Spec:
     low: float | None = None
     above: float | None = None
     high: float | None = None
+    item: type | None = None  # of a list
 
     def parse(self, value: Any) -> Any:
         """The checked value, from a flag's text, a TOML value or a Python object."""
         if self.optional and (value is None or (isinstance(value, str) and value.lower() == self.unset)):
             return None
+        if self.item:
+            words = value.replace(",", " ").split() if isinstance(value, str) and self.item is not str else value
+            single = dataclasses.replace(self, kind=self.item, item=None, optional=False)
+            return [single.parse(word) for word in (words if isinstance(words, list | tuple) else [words])]
         parsed = self._convert(value)
         if parsed is None or not self._allows(parsed):
             hint = suggestion(str(value), self.choices)
@@ -117,7 +122,8 @@ def specs(*classes: type) -> dict[str, Spec]:
             hint = typing.get_args(hint)[0] if optional else hint
             choices = typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
             kind = str if choices else typing.get_origin(hint) or hint
-            found[field.name] = Spec(field.name, kind, choices, optional, **field.metadata)
+            item = typing.get_args(hint)[0] if kind is list else None
+            found[field.name] = Spec(field.name, kind, choices, optional, **field.metadata, item=item)
     return found
 
 

@@ -38,7 +38,10 @@ class Blind(Policy):
 def evaluate_references(run: Path, names: tuple[str, ...], episodes: int, seed: int) -> dict[str, Any]:
     """On the episodes that `her eval --seed` plays."""
     settings, own = resolve(Config(config=run / "config.toml").given, None)
-    task, alone = Task(settings.env, settings.env_kwargs, settings.max_episode_steps, stock=True), Communicator()
+    task, alone = (
+        Task(settings.env, settings.env_kwargs, settings.max_episode_steps, stock=True, copies=1),
+        Communicator(),
+    )
     agent = algos.module(settings.algo).build(own, task, Context(alone, 1, torch.device("cpu"), settings.seed))
     controls = list(task.action_spaces.values())
     policies = {
@@ -46,7 +49,8 @@ def evaluate_references(run: Path, names: tuple[str, ...], episodes: int, seed: 
         "do-nothing": Blind(task.reader, controls, None),
         "untrained": agent.policy,
     }
-    with contextlib.closing(agent), contextlib.closing(task.copies(1)) as envs:
+    with contextlib.closing(task):
+        envs = task.envs
         seeds = episode_seeds(episodes, seed, Purpose.EVALUATION)
         results = {name: measure(policies[name], envs, task.horizon, seeds, alone) for name in names}
     return {name: {k: v for k, v in result.items() if k != "per_episode"} for name, result in results.items()}

@@ -97,7 +97,7 @@ def test_damaged_foreign_and_newer_policies_are_refused(point_run, tmp_path):
         (lambda: file.write_bytes(good[:-1] + bytes([good[-1] ^ 1])), "checksum"),
         (lambda: file.write_bytes(pickle.dumps(Trap(tmp_path / "ran"))), "not a her policy"),
         (lambda: safetensors.numpy.save_file({"w": np.zeros(3)}, file), "not a her policy"),
-        (lambda: storage.write_state(file, "policy", 2, state), "newer release.*upgrade her"),
+        (lambda: storage.write_state(file, "policy", 3, state), "newer release.*upgrade her"),
         (lambda: storage.write_state(file, "policy", 1, state | {"mean": np.zeros(99)}), "don't fit together"),
     ]:
         write()
@@ -149,7 +149,7 @@ def test_a_folder_in_use_is_refused_even_while_it_is_empty(tmp_path):
     with pytest.raises(her.InputError, match="Another run is using"):
         train("toys:Point-v0", tmp_path)
     first.release()
-    assert train("toys:Point-v0", tmp_path, steps=1).steps == 48
+    assert train("toys:Point-v0", tmp_path, steps=1).steps == 12
 
 
 def test_runs_without_out_get_new_folders(tmp_path, monkeypatch):

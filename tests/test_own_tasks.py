@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import toys
 from gymnasium import spaces
-from helpers import LEARNS, agent_for, train
+from helpers import LEARNS, agent_for, assert_same_run, train
 
 import her
 from her.envs.task import Task
@@ -27,7 +27,9 @@ def at_goal(achieved, goal):
     return np.linalg.norm(achieved - goal, axis=1) < 0.15
 
 
-@pytest.mark.parametrize("name", ["ZeroOne", "Dense", "EndsEarly", "MatrixShaped", "FlagIsSuccess"])
+@pytest.mark.parametrize(
+    "name", ["ZeroOne", "Dense", "EndsEarly", "MatrixShaped", "FlagIsSuccess", "NoisySensor", "NoisySensorEndsEarly"]
+)
 def test_learns(name, tmp_path):
     assert train(f"toys:{name}-v0", tmp_path, LEARNS).success_rate >= 0.9
 
@@ -100,6 +102,30 @@ def test_relabelled_rewards_keep_what_the_reward_reads_from_info(name, slow, cap
     assert (reward == at_goal(achieved, goal) - 1 - 5 * (achieved[:, 0] > 0.5)).all()
     assert set(reward) == {0, -1, -5, -6}
     assert ("row by row" in capsys.readouterr().err) == slow
+
+
+def test_a_penalty_that_only_step_knows_is_kept_for_new_goals_and_across_a_resume(tmp_path, capsys):
+    achieved, goal, reward, _ = relabelled("toys:Crashes-v0")
+    assert (reward == at_goal(achieved, goal) - 1 - 5 * (achieved[:, 0] > 0.5)).all()
+    assert set(reward) == {0, -1, -5, -6}
+    assert capsys.readouterr().err.count("Relabelled steps keep that part") == 1
+    train("toys:Crashes-v0", tmp_path / "whole", steps=960)
+    train("toys:Crashes-v0", tmp_path / "cut", steps=480)
+    her.train(her.Config(resume=tmp_path / "cut", steps=960))
+    assert_same_run(tmp_path / "whole", tmp_path / "cut")
+
+
+def test_noise_on_the_achieved_goal_adds_nothing_to_relabelled_rewards(capsys):
+    assert set(relabelled("toys:NoisySensor-v0")[2]) == {0, -1}
+    assert capsys.readouterr().err.count("as with noise on achieved_goal") == 1
+
+
+@pytest.mark.parametrize("name", ["Shaped", "WiderThreshold"])
+def test_a_difference_that_follows_the_goal_is_refused_at_the_start_unless_overruled(name):
+    with pytest.raises(her.InputError, match=r"disagree in a way that depends on the goal.*--trust-reward"):
+        agent_for(f"toys:{name}-v0")
+    achieved, goal, reward, _ = relabelled(f"toys:{name}-v0", cycles=3, trust_reward=True)
+    assert (reward == at_goal(achieved, goal) - 1).all()
 
 
 def test_an_asymmetric_reward_gets_its_goals_in_the_right_order():

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from her.replay import store as store_module
 from her.replay.hindsight import Hindsight
+from her.replay.preferences import lifted
 from her.replay.store import Columns, EpisodeStore, Packed, unpack
 
 COLUMNS = Columns(observation=3, goal=2, action=1)
@@ -88,12 +89,12 @@ def test_noise_moves_hindsight_goals_alone_and_they_are_scored_where_they_land()
 
 def test_redraws_favour_episodes_that_lift_their_object():
     columns = Columns(observation=1, goal=3, action=1)
-    store = EpisodeStore(columns, 50, 5, torch.device("cpu"), lift_redraws=3)
+    store = EpisodeStore(columns, 50, 5, torch.device("cpu"), [lifted(3, 0.05, [0, 0, 1])])
     for heights in [[0, 0, 4, 4, 4, 0], [0, 9, 9, 0, 0, 0], *[[2, 2, 4, 4, 4, 4]] * 8]:  # a lift, a bounce, nudges
         rows = np.zeros((6, columns.width), np.float32)
         rows[:, 3] = np.array(heights) / 100
         store.add([Packed(rows, [])])
-    share = (store.draw(20_000, np.random.default_rng(0)).row < 6).mean()
+    share = (store.draw_preferred(20_000, np.random.default_rng(0)).row < 6).mean()
     assert share == pytest.approx(1 - 0.9**4, abs=0.01)
 
 
@@ -128,7 +129,9 @@ def test_without_hindsight_the_policy_still_sees_its_goal():
 
 
 def test_the_policy_acts_as_the_learners_actor_does_on_a_batch():
-    agent = agent_for("FetchPush-v4", reach_share=0.25, real_goal_share=0, relabel="none", mirror=False)
+    agent = agent_for(
+        "FetchPush-v4", gripper_index=0, reach_share=0.25, real_goal_share=0, relabel="none", mirror=False
+    )
     agent.cycle()
     trainer, layout, columns = agent._trainer, agent._shapes.layout, agent._shapes.columns
     batch = trainer.batches.sample(1, np.random.default_rng(0))[0]

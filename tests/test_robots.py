@@ -82,7 +82,7 @@ def towards_the_object(seed):
 def test_the_batched_simulator_matches_the_stock_one(env_id):
     task = Task(env_id)
     assert task.batched
-    batched = task.copies()
+    batched = task.envs
     play(batched, [7, 8], 5, towards_the_object(0))  # an earlier episode must leave no trace
     ours, stock = (
         play(envs, [1, 2], task.horizon, towards_the_object(1)) for envs in (batched, StockEnvs(task.make, 2))
@@ -152,7 +152,7 @@ def test_the_mirror_image_of_an_episode_is_what_mirrored_actions_give():
 def test_a_wrapped_or_changed_task_takes_the_stock_path(monkeypatch):
     assert not Task("FetchReach-v4", {"reward_type": "dense"}).robot
     assert not Task(lambda: gym.Wrapper(her.make_env("FetchReach-v4"))).robot
-    assert isinstance(Task("FetchReach-v4", stock=True).copies(), StockEnvs)
+    assert isinstance(Task("FetchReach-v4", stock=True).envs, StockEnvs)
 
     reach = type(her.make_env("FetchReach-v4").unwrapped)
     original = reach._set_action

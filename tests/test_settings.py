@@ -61,7 +61,9 @@ def test_presets_apply_to_their_robots_only():
         ({"return_min": 1, "return_max": 0}, "must be below"),
         ({"goal_input": "pose"}, "position and a quaternion"),
         ({"goal_input": "rotation"}, "rotation needs goals of a position and a quaternion"),
-        ({"gripper_index": 0}, "3-D position"),
+        ({"gripper_index": 1}, "each below 2"),
+        ({"effector": "0,1", "gripper_index": 0}, "both say where"),
+        ({"effector": "0,x"}, "effector must be a whole number"),
         ({"mirror": True}, "Fetch task with an object"),
         ({"env_kwargs": {"colour": "red"}}, "colour.*--env-kwargs"),
         ({"env_kwargs": {"size": object()}}, "so that they can be saved"),
@@ -97,7 +99,7 @@ def test_a_config_saved_on_windows_reads_like_the_clean_one(encoding, steps, tmp
     [
         (b"gamma: 0.9", "not valid TOML.*line 1"),
         (CLEAN.encode("cp1252"), "Save it as UTF-8"),
-        (b"format_version = 2", "newer release"),
+        (b"format_version = 3", "newer release"),
         (None, "Cannot read"),
     ],
 )

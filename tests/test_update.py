@@ -13,11 +13,11 @@ from her.bench.update import flops, paper_learner
 from her.engine.comm import Communicator
 from her.engine.context import Context
 from her.engine.device import thread_limit
+from her.exploration.noise import explore
 from her.nets.inputs import InputRecipe, rotation_between
 from her.nets.mlp import multiply
 from her.nets.normaliser import Normaliser
 from her.offpolicy.batches import BatchLayout, return_bounds
-from her.offpolicy.collector import explore
 
 
 def learner_for(layout, device="cpu", seed=0, **settings):

@@ -211,6 +211,38 @@ class NoFlag(Point):
     flag = None
 
 
+class Crashes(Point):
+    """step adds a penalty that compute_reward does not know of."""
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, reward - 5.0 * (self.position[0] > 0.5), *rest
+
+
+class NoisySensor(Point):
+    def observe(self):
+        return super().observe() | {"achieved_goal": self.position + self.np_random.normal(0, 0.02, 2)}
+
+
+class NoisySensorEndsEarly(NoisySensor, EndsEarly):
+    pass
+
+
+class Shaped(Point):
+    """step pays for progress towards the goal, and compute_reward does not."""
+
+    def step(self, action):
+        before = np.linalg.norm(self.position - self.goal)
+        observation, reward, *rest = super().step(action)
+        return observation, reward + before - np.linalg.norm(self.position - self.goal), *rest
+
+
+class WiderThreshold(Point):
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, (np.linalg.norm(self.position - self.goal) < 0.4) - 1.0, *rest
+
+
 class Faulty(Point):
     """Goes wrong on one rank, in the given episode of one copy."""
 

@@ -32,8 +32,6 @@ class Algorithm(Protocol):
     def absorb(self, chunk: State, owner: int) -> None:
         """Is shown each saved chunk, with the rank that saved it."""
 
-    def close(self) -> None: ...
-
 
 def module(name: str) -> ModuleType:
     return importlib.import_module(f"her.algos.{name.replace('-', '_')}")

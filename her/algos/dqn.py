@@ -48,6 +48,7 @@ class Settings(EpsilonSettings):
     return_max: float | None = setting(None, "its highest atom")
     relabel: Strategy | None = setting(None, "where hindsight goals come from; auto is future on goal tasks, else none")
     relabel_k: float = setting(4.0, "hindsight goals for each original one", low=0)
+    trust_reward: bool = setting(False, "learn from compute_reward alone, even where step's reward disagrees")
     frames: int | None = setting(None, "images that the network sees at once; auto is 4", low=1, high=64)
     clip_rewards: bool = setting(False, "learn from the signs of rewards")
     life_loss_ends: bool = setting(False, "bootstrap no further than a fall in info['lives']; the game goes on")
@@ -123,7 +124,7 @@ class Dqn(Agent):
         self.auditor, hindsight, columns = None, None, Columns(0 if image else shape[0], 0, 1)
         if settings.relabel and settings.relabel != "none":
             with self.world.together():
-                self.auditor = Auditor(task)
+                self.auditor = Auditor(task, settings.trust_reward)
                 self.auditor.check_at_start()
             self.auditor.judge.adopt([saved["findings"]] if saved else [])
             hindsight = Hindsight(self.auditor.judge, settings.relabel, settings.relabel_k, 0)
@@ -178,7 +179,7 @@ class Dqn(Agent):
         with self.world.together():
             for episode, seen in zip(episodes, features, strict=True):
                 if self.auditor:
-                    self.memory.add(self.memory.columns.pack(episode, *self.auditor.describe(episode)))
+                    self.memory.add(self.auditor.pack(episode, self.memory.columns))
                 else:
                     rewards, ends = settings.learned_rewards(episode), settings.learned_ends(episode)
                     self.memory.add_steps(seen, episode.actions, rewards, ends)

@@ -19,6 +19,7 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
             episodes=options.episodes,
             seed=options.seed,
             env_kwargs=options.env_kwargs,
+            wrapper=options.wrapper,
         )
     if world().rank > 0:
         return

@@ -36,6 +36,9 @@ def add_policy_options(parser: argparse.ArgumentParser, episodes: int) -> None:
     parser.add_argument(
         "--env-kwargs", nargs="+", action=KeywordArguments, metavar="KEY=VALUE", help="arguments for the task"
     )
+    parser.add_argument(
+        "--wrapper", action="append", metavar="module:Name", help="repeatable (default: those it was trained with)"
+    )
     parser.add_argument("--episodes", default=episodes, metavar="N", help=f"default: {episodes}")
     parser.add_argument("--seed", default=0, metavar="S", help="chooses the episodes (default: 0)")
 

@@ -28,7 +28,7 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     seeds = episode_seeds(EPISODES.parse(options.episodes), SEED.parse(options.seed), Purpose.EVALUATION)
     size, alone = _SIZE.parse(options.size), Communicator()
     missing = select_backend(window=options.out is None)
-    policy, task = open_trained(options.policy, options.env, options.env_kwargs, alone)
+    policy, task = open_trained(options.policy, options.env, options.env_kwargs, alone, options.wrapper)
     with contextlib.closing(task):
         if missing and (options.out is None or task.uses_mujoco):  # other tasks need no OpenGL
             raise missing

@@ -61,6 +61,8 @@ def _add_setting(parser: argparse.ArgumentParser, spec: Spec, shown: bool) -> No
         options["metavar"] += f"|{spec.unset}"
     if spec.kind is dict:
         options = {"nargs": "+", "action": KeywordArguments, "metavar": "KEY=VALUE"}
+    elif spec.item is str:
+        options = {"action": "append", "metavar": "module:Name"}
     elif spec.kind is bool:
         options = {"nargs": "?", "const": True, "metavar": "true|false"}
     parser.add_argument(_flag(spec.name), help=spec.description if shown else argparse.SUPPRESS, **options)

@@ -1,5 +1,6 @@
 """Where an algorithm runs."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -14,6 +15,7 @@ class Context:
     device: torch.device
     seed: int
     cuda_graphs: bool = False
+    budget: float = math.inf  # the run's steps, summed over ranks
 
     @property
     def learns(self) -> bool:
@@ -30,6 +32,14 @@ class Context:
     @property
     def collectors(self) -> int:
         return self.world.size - self.learners if self.split else self.world.size
+
+    def steps_left(self, steps: int) -> float:
+        """Each collecting rank's share of the budget, after this many steps in all."""
+        return max((self.budget - steps) / self.collectors, 1)
+
+    def episodes_left(self, steps: int, wanted: int, horizon: int) -> int:
+        """As many of the wanted episodes as pass the budget by less than one."""
+        return math.ceil(min(wanted, self.steps_left(steps) / horizon))
 
     @property
     def group(self) -> Communicator:

@@ -44,10 +44,10 @@ class BatchedEnv(Protocol):
 class StockEnvs:
     """Gymnasium environments, stepped in turn. What they return is copied, since they may reuse it."""
 
-    def __init__(self, make: Callable[[], gym.Env], width: int) -> None:
+    def __init__(self, make: Callable[[], gym.Env], width: int, first: gym.Env | None = None) -> None:
         self.width = width
         self._make = make
-        self._envs: list[gym.Env] = []
+        self._envs = [] if first is None else [first]
 
     def reset(self, seeds: Sequence[int]) -> Observations:
         while len(self._envs) < len(seeds):
@@ -55,9 +55,7 @@ class StockEnvs:
         self._reader = reader_for(self._envs[0].observation_space, "The task")
         observations = []
         for env, seed in zip(self._envs, seeds, strict=False):
-            # Many tasks draw from the global generators, and an episode must follow from its seed.
-            random.seed(seed)
-            np.random.seed(seed)
+            seed_global_generators(seed)
             upstream.forget_last_episode(env.unwrapped)
             result = env.reset(seed=seed)
             if not isinstance(result, tuple) or len(result) != 2:
@@ -86,6 +84,12 @@ class StockEnvs:
     def close(self) -> None:
         for env in self._envs:
             env.close()
+
+
+def seed_global_generators(seed: int) -> None:
+    """Many tasks draw from them, and an episode must follow from its seed."""
+    random.seed(seed)
+    np.random.seed(seed)
 
 
 def _scalar(value: Any) -> float:

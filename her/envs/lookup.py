@@ -4,11 +4,8 @@ import importlib
 import importlib.util
 import pkgutil
 import re
-import sys
 import warnings
 from collections.abc import Callable
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
@@ -17,6 +14,7 @@ from pettingzoo import ParallelEnv
 import her.tasks  # noqa: F401
 from her.envs import atari, upstream
 from her.errors import InputError, suggestion
+from her.plugins import import_user_module
 
 _ROBOT_PACKAGES = ("gymnasium_robotics.envs.fetch.", "gymnasium_robotics.envs.shadow_dexterous_hand.")
 
@@ -120,18 +118,3 @@ def _stem(env_id: str) -> str:
 
 def _needs_mujoco_py(env_id: str) -> bool:
     return "MujocoPy" in str(gym.registry[env_id].entry_point)
-
-
-def import_user_module(module: str) -> ModuleType:
-    if not all(part.isidentifier() for part in module.split(".")) or module.endswith(".py"):
-        raise InputError(f"{module} is not a module name. For the file tasks/arm.py, write tasks.arm:Id.")
-    if str(Path.cwd()) not in sys.path:
-        sys.path.insert(0, str(Path.cwd()))
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        if error.name == "mpe2":
-            raise InputError("MPE2 is not installed: run `pip install '.[mpe2]'` in the checkout.") from error
-        raise InputError(
-            f"Cannot import {module}: {error}. Install what is missing, or run from the folder that holds it."
-        ) from error

@@ -1,5 +1,6 @@
 """Plays whole episodes in lockstep, with one policy call a step."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -37,10 +38,14 @@ def play(
     horizon: int,
     choose: Callable[[Observations], np.ndarray],
     decode: Callable[[np.ndarray], np.ndarray] = np.asarray,
+    most_steps: float = math.inf,
 ) -> list[Episode]:
-    """One episode a seed. `decode` turns the chosen actions into the task's units."""
+    """One episode a seed. `decode` turns the chosen actions into the task's units.
+
+    Episodes that run side by side are cut once they have taken `most_steps` together.
+    """
     groups = (seeds[start : start + envs.width] for start in range(0, len(seeds), envs.width))
-    return [episode for group in groups for episode in _play_group(envs, group, horizon, choose, decode)]
+    return [episode for group in groups for episode in _play_group(envs, group, horizon, choose, decode, most_steps)]
 
 
 def play_policy(policy: Policy, envs: BatchedEnv, seeds: Sequence[int], horizon: int) -> Iterator[Episode]:
@@ -58,13 +63,15 @@ def _play_group(
     horizon: int,
     choose: Callable[[Observations], np.ndarray],
     decode: Callable[[np.ndarray], np.ndarray],
+    most_steps: float,
 ) -> list[Episode]:
     first = current = envs.reset(seeds)
     running = np.arange(len(seeds))
     _require_finite(first, seeds, running, "at reset")
     owners, actions = [], []
     steps: list[Step] = []
-    while len(running) and len(steps) < horizon:
+    while len(running) and len(steps) < horizon and (not steps or len(running) <= most_steps):
+        most_steps -= len(running)
         chosen = choose(current)
         step = envs.step(decode(chosen), running)
         owners.append(running)

@@ -1,13 +1,16 @@
 """A checked task: how to make it, its spaces and its horizon."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
+from pettingzoo import ParallelEnv
 
-from her.envs import lookup, upstream
+from her import plugins
+from her.envs import instances, lookup, upstream
 from her.envs.batch import BatchedEnv, StockEnvs
 from her.envs.rollout import Episode, play
 from her.envs.spaces import controls_for, reader_for
@@ -22,7 +25,7 @@ Factory = Callable[[], Any]
 _LONGEST_PROBE = 2000  # steps to wait for a task without a declared time limit to end by itself
 _FALLBACK_HORIZON = 1000
 _LIGHT_PACKAGES = ("her.tasks", "gymnasium.envs.classic_control", "gymnasium.envs.toy_text", "mpe2")
-_LIGHT_WIDTH = 16
+_LIGHT_WIDTH, _STOCK_WIDTH = 16, 8
 
 
 class Task:
@@ -32,11 +35,18 @@ class Task:
         kwargs: dict[str, Any] | None = None,
         max_episode_steps: int | None = None,
         stock: bool = False,
+        wrappers: Sequence[str] = (),
+        copies: int | None = None,
     ) -> None:
-        self._source, self._kwargs, self._limit = source, kwargs or {}, max_episode_steps
+        """`copies` limits the instances that exist at once. Without it, the task is tested for how many it bears."""
+        self._source = source
+        self._kwargs = kwargs or {}
+        self._limit = max_episode_steps
+        self._wrappers = wrappers
         self.name = source if isinstance(source, str) else getattr(source, "__name__", "The factory's task")
+        self.is_named = isinstance(source, str)
         self.notes: list[str] = []
-        self.env: Any = self.make()  # answers questions about the task; rollouts use copies
+        self.env: Any = self.make()  # answers questions about the task
         self.horizon = max_episode_steps or _time_limit(self.env) or 0
         self.reader = reader_for(self.env.observation_space, self.name)
         self.shapes, self.actions = self.reader.shapes, self.env.action_space
@@ -47,9 +57,20 @@ class Task:
             self.action_spaces = {str(agent): own for agent, own in self.env.unwrapped.controls.items()}
         if self.reader.form == "goal" and (extra := set(self.env.observation_space.spaces) - set(GOAL_KEYS)):
             self.notes.append(f"note: the policy ignores the observation's other keys: {', '.join(sorted(extra))}.")
+        # Stock copies are few, because each may hold a whole model in memory.
+        self._light = type(self.innermost).__module__.startswith(_LIGHT_PACKAGES)
+        self._copies = copies
+        self._open_copies(copies)
         self.horizon = self.horizon or self._observed_horizon()
-        self.robot = self._unchanged_robot()
-        self.batched = self.robot and not stock
+        self.robot = self.batched = False
+        if self._is_plain_robot():
+            self._try_simulator(stock, copies)
+
+    @property
+    def robot_id(self) -> str | None:
+        """The id of the Fetch or Hand task inside any wrappers."""
+        spec = getattr(self.env.unwrapped, "spec", None)
+        return spec.id if spec and spec.id.startswith(("Fetch", "Hand")) and spec.id in lookup.robot_ids() else None
 
     @property
     def innermost(self) -> Any:
@@ -66,43 +87,81 @@ class Task:
             env = lookup.make_limited(self._source, self._limit, self._kwargs | extra)
         else:
             env = self._source(**self._kwargs | extra)
+        if is_parallel_env(env):
+            return Team(self._wrapped(env))
         if not isinstance(env, gym.Env):
-            if is_parallel_env(env):
-                return Team(env)
             raise InputError(
                 f"The factory returned {type(env).__name__}. It must return a gymnasium.Env, "
                 "or a PettingZoo ParallelEnv."
             )
         if hasattr(self, "env") and env.unwrapped is self.env.unwrapped:
-            raise InputError("The factory returned the same environment twice. Build a new one in each call.")
-        return env
-
-    def copies(self, stock_width: int = 8) -> BatchedEnv:
-        """Stock copies are few, because each may hold a whole model in memory."""
-        if self.batched:
-            from her.envs.simulator import simulator_for
-
-            return simulator_for(self.make().unwrapped)
-        light = type(self.innermost).__module__.startswith(_LIGHT_PACKAGES)
-        return StockEnvs(self.make, _LIGHT_WIDTH if light else stock_width)
+            raise InputError(
+                "The factory returned the same environment twice. Build a new one in each call, or set copies=1."
+            )
+        return self._wrapped(env)
 
     def random_episodes(self, count: int, horizon: int, envs: BatchedEnv | None = None) -> list[Episode]:
         return list(self.each_random_episode(count, horizon, envs))
 
     def each_random_episode(self, count: int, horizon: int, envs: BatchedEnv | None = None) -> Iterator[Episode]:
         """The same episodes on every rank and in every run, for checks."""
-        rng = stream(0, Purpose.CHECK)
+        choose = self.random_chooser(0)
+        for seed in episode_seeds(count, 0, Purpose.CHECK):
+            yield from play(envs or self.single, [seed], horizon, choose)
+
+    def random_chooser(self, number: int) -> Callable[[Observations], np.ndarray]:
+        """Uniform actions for one copy, in the task's units."""
+        rng = stream(number, Purpose.CHECK)
 
         def choose(observations: Observations) -> np.ndarray:
             actions = [controls.sample(rng) for controls in self.action_spaces.values()]
             return joined(actions) if self.is_team else actions[0]
 
-        with contextlib.closing(envs or StockEnvs(self.make, 1)) as envs:
-            for seed in episode_seeds(count, 0, Purpose.CHECK):
-                yield from play(envs, [seed], horizon, choose)
+        return choose
+
+    def action_repeat(self) -> int:
+        """How many steps the innermost environment takes for one step of its wrappers."""
+        inner = self.env.unwrapped
+        with mock.patch.object(inner, "step", wraps=inner.step) as step:
+            self.env.reset(seed=0)
+            step.reset_mock()
+            self.env.step(self.random_chooser(0)({})[0])
+            return step.call_count
+
+    def test_copies(self) -> None:
+        """Falls back on one instance where a second cannot open, or would disturb the first."""
+        if self._copies or self._light or self.robot_id:
+            return
+        if obstacle := instances.obstacle(self.single, self._stock, self.random_chooser(0)({})):
+            self.notes.append(f"note: {self.name} runs as one instance, since {obstacle}. --copies sets the number.")
+            # Closing one of two instances that share a world may end it for both, so all start afresh.
+            with contextlib.suppress(Exception):
+                self.close()
+            self.env, self._copies = self.make(), 1
+            self._open_copies(1)
 
     def close(self) -> None:
-        self.env.close()
+        if not self._copies:
+            self.env.close()
+        self._stock.close()
+
+    def _wrapped(self, env: Any) -> Any:
+        for name in self._wrappers:
+            wrapper, kind = plugins.load(name, "wrapper"), gym.Env if isinstance(env, gym.Env) else ParallelEnv
+            plugins.require_signature(wrapper, f"The wrapper {name}", "env")
+            env = wrapper(env)
+            if not isinstance(env, kind):
+                raise InputError(f"The wrapper {name} returned {type(env).__name__}. It must return the wrapped task.")
+        return env
+
+    def _open_copies(self, copies: int | None) -> None:
+        self.single: BatchedEnv = StockEnvs(self.make, 1, self.env)  # for checks
+        # For training and evaluation. Unless instances are scarce, checks leave no trace in these.
+        if copies:
+            self._stock = StockEnvs(self.make, copies, self.env)
+        else:
+            self._stock = StockEnvs(self.make, _LIGHT_WIDTH if self._light else _STOCK_WIDTH)
+        self.envs: BatchedEnv = self._stock
 
     def _observed_horizon(self) -> int:
         episodes = self.random_episodes(4, _LONGEST_PROBE)
@@ -127,25 +186,46 @@ class Task:
             )
         return longest
 
-    def _unchanged_robot(self) -> bool:
-        """Whether this is a Fetch or Hand task as shipped, so that our own stepping and rewards apply."""
-        if self._kwargs or self._source not in lookup.robot_ids() or self.env.spec.additional_wrappers:
-            return False
+    def _is_plain_robot(self) -> bool:
+        named = self.is_named and self.name.rpartition(":")[2] == self.robot_id
+        return named and not (self._kwargs or own_wrappers(self.env) or self._wrappers)
+
+    def _try_simulator(self, stock: bool, copies: int | None) -> None:
+        """Our own stepping and rewards apply to a Fetch or Hand task as shipped."""
         from her.envs.simulator import simulator_for
 
         methods = (getattr(self.env.unwrapped, name) for name in ("compute_reward", "_is_success"))
         shipped = all(method.__module__.startswith("gymnasium_robotics.") for method in methods)
         # A patched class or a later gymnasium-robotics shows here.
-        ours, stock = (self.random_episodes(1, 3, envs)[0] for envs in (simulator_for(self.make().unwrapped), None))
-        same = shipped and _same_episode(ours, stock)
-        if not same:
+        theirs = self.random_episodes(1, 3)[0]
+        flags = self.env.unwrapped.model.opt.disableflags
+        simulator = simulator_for(self.env.unwrapped)
+        self.robot = shipped and same_episode(self.random_episodes(1, 3, simulator)[0], theirs)
+        self.batched = self.robot and not stock
+        if self.batched:
+            simulator.width = min(copies or simulator.width, simulator.width)
+            self.envs = self.single = simulator
+        else:
+            self.env.unwrapped.model.opt.disableflags = flags
+        if not self.robot:
             self.notes.append(f"note: {self.name} differs from the task as shipped, so it takes the stock path.")
-        return same
 
 
-def _same_episode(first: Episode, second: Episode) -> bool:
+def own_wrappers(env: gym.Env) -> list[str]:
+    """The names of the wrappers that `gymnasium.make` does not add by itself."""
+    names = []
+    while isinstance(env, gym.Wrapper):
+        names.append(type(env).__name__)
+        env = env.env
+    return [name for name in names if name not in ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker")]
+
+
+def same_episode(first: Episode, second: Episode, tolerance: float = 1e-9) -> bool:
     parts = ([episode.success, episode.rewards, *episode.observations.values()] for episode in (first, second))
-    return all(a.shape == b.shape and np.allclose(a, b, rtol=0, atol=1e-9) for a, b in zip(*parts, strict=True))
+    return all(
+        a.shape == b.shape and np.allclose(a, b, rtol=0, atol=tolerance, equal_nan=True)
+        for a, b in zip(*parts, strict=True)
+    )
 
 
 def _time_limit(env: Any) -> int | None:

@@ -43,7 +43,7 @@ class Agent:
         self.steps = self.steps_before = self.updates = self.cycles = 0
         self.losses: dict[str, float] = {}
         self.task, self.context, self.world = task, context, context.world
-        self.envs = task.copies()
+        self.envs = task.envs
         self.weights_rng = stream(context.seed, Purpose.WEIGHTS)
         width = 1 if task.reader.form == "image" else task.reader.feature_shape[0]
         self.normaliser = Normaliser(width, _MIN_STD, torch.device("cpu"))
@@ -96,7 +96,8 @@ class Agent:
         horizon: int | None = None,
     ) -> list[Episode]:
         """Episodes of `cycle_steps` in all: side by side, or `alone` if the chooser remembers."""
-        horizon, wanted = horizon or self.task.horizon, self._network_settings.cycle_steps
+        horizon, left = horizon or self.task.horizon, self.context.steps_left(self.steps)
+        wanted = min(self._network_settings.cycle_steps, left)
         episodes: list[Episode] = []
         while (played := sum(map(len, episodes))) < wanted:
             typical = played / len(episodes) if episodes else horizon
@@ -104,7 +105,7 @@ class Agent:
             position = self.world.rank, self.cycles, len(episodes)
             self.policy.reset()
             seeds = episode_seeds(count, self.context.seed, Purpose.TRAINING, *position)
-            episodes += play(self.envs, seeds, horizon, new_chooser(), decode)
+            episodes += play(self.envs, seeds, horizon, new_chooser(), decode, left - played + horizon)
         return episodes
 
     def mlp(self, inputs: int, outputs: int, last_scale: float = 1.0) -> Mlp:
@@ -160,9 +161,6 @@ class Agent:
             self._dealt += len(chunk["lengths"])
         elif owner == rank:
             self._replays[chunk["replay"]].absorb(chunk, slice(None))
-
-    def close(self) -> None:
-        self.envs.close()
 
     def _kept(self) -> tuple[str, ...]:
         return "steps", "updates", "cycles", "losses", *self.KEPT

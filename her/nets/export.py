@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from scipy.linalg import block_diag
 
 from her import storage
 from her.nets.goal_policy import GoalPolicy
@@ -53,7 +54,10 @@ def export(policy: GoalPolicy, out: Path) -> None:
     x = node("Concat", *parts, axis=1)
     if recipe.observation_clip is not None:
         x = node.clip(x, -recipe.observation_clip, recipe.observation_clip)
-    x = node.clip(node("Div", node("Sub", x, policy.mean), policy.std), -recipe.normalised_clip, recipe.normalised_clip)
+    x = node("Div", node("Sub", x, policy.mean), policy.std)
+    if policy.whitening is not None:
+        x = node("MatMul", x, block_diag(policy.whitening, np.eye(len(policy.mean) - len(policy.whitening))))
+    x = node.clip(x, -recipe.normalised_clip, recipe.normalised_clip)
     (weight, bias), *later = policy.layers
     x = node("Gemm", x, weight[: len(policy.mean)], bias)
     for weight, bias in later:

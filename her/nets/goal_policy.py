@@ -28,10 +28,15 @@ class GoalPolicy(Policy):
     # Inputs past the features and outputs past the actions serve exploration only: `choose` leaves the
     # former 0 and ignores the latter.
     layers: Layers
+    whitening: np.ndarray | None = None  # of the observation's columns, once standardised
 
     @property
     def action_spaces(self) -> dict[str, Controls]:
         return {"action": self.controls}
+
+    @property
+    def format_version(self) -> int:
+        return super().format_version if self.whitening is None else 2
 
     def choose(self, observations: Observations) -> np.ndarray:
         raw, _ = self.outputs(self.inputs(observations))
@@ -41,7 +46,7 @@ class GoalPolicy(Policy):
         """Normalised network inputs [n, width]."""
         observation, achieved, goal = (self.reader.encoded(key, observations[key]) for key in self.reader.shapes)
         features = self.recipe.features(np, observation, achieved, goal, acting=True)
-        return self.recipe.normalise_(np, features, self.mean, self.std)
+        return self.recipe.normalise_(np, features, self.mean, self.std, self.whitening)
 
     def outputs(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Actions before tanh, and their log standard deviations, of which a deterministic actor has none."""
@@ -49,7 +54,8 @@ class GoalPolicy(Policy):
         return x[:, :size], x[:, size:].clip(*LOG_STD_RANGE)
 
     def state(self) -> State:
-        state = {"shapes": self.reader.shapes, "recipe": dataclasses.asdict(self.recipe)}
+        state: State = {"shapes": self.reader.shapes, "recipe": dataclasses.asdict(self.recipe)}
+        state |= {} if self.whitening is None else {"whitening": self.whitening}
         return state | {"mean": self.mean, "std": self.std} | self.controls.state() | layers_state(self.layers)
 
     @classmethod
@@ -58,4 +64,6 @@ class GoalPolicy(Policy):
             raise InputError("This kind of policy is from a newer release of her: upgrade her.")
         reader = Reader("goal", {key: tuple(shape) for key, shape in state["shapes"].items()})
         recipe, layers = InputRecipe(**state["recipe"]), saved_layers(state)
-        return cls(reader, Controls.from_state(state), recipe, state["mean"], state["std"], layers)
+        return cls(
+            reader, Controls.from_state(state), recipe, state["mean"], state["std"], layers, state.get("whitening")
+        )

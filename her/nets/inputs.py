@@ -36,9 +36,11 @@ class InputRecipe:
         limit = self.observation_clip
         return features if limit is None else xp.clip(features, -limit, limit, out=features)
 
-    def normalise_(self, xp: Any, features: Any, mean: Any, std: Any) -> Any:
+    def normalise_(self, xp: Any, features: Any, mean: Any, std: Any, whitening: Any = None) -> Any:
         features -= mean
         features /= std
+        if whitening is not None:
+            features[:, : len(whitening)] = features[:, : len(whitening)] @ whitening
         return xp.clip(features, -self.normalised_clip, self.normalised_clip, out=features)
 
 

@@ -13,7 +13,7 @@ from her.nets.reader import Observations, Reader
 from her.storage import State
 
 FILE_NAME = "policy.safetensors"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Layers = list[tuple[np.ndarray, np.ndarray]]  # weights [inputs, outputs] and biases
 
@@ -43,6 +43,11 @@ class Policy:
         return False
 
     @property
+    def format_version(self) -> int:
+        """The oldest that can hold this policy, so that an older her on a robot still opens it if it can."""
+        return 1
+
+    @property
     def action_spaces(self) -> dict[str, Controls]:
         raise NotImplementedError
 
@@ -58,7 +63,9 @@ class Policy:
         raise NotImplementedError
 
     def save(self, path: Path) -> None:
-        storage.write_state(path, "policy", FORMAT_VERSION, self.state() | {"kind": self.KIND, "origin": self.origin})
+        storage.write_state(
+            path, "policy", self.format_version, self.state() | {"kind": self.KIND, "origin": self.origin}
+        )
 
     def window(self, newest: np.ndarray, length: int) -> np.ndarray:
         """The last `length` values [n, length, ...], oldest first. An episode's first stands for those before it."""

@@ -1,5 +1,6 @@
 """The cycle of an off-policy hindsight algorithm: collect whole episodes, store them, update."""
 
+import math
 from collections.abc import Callable, Iterator
 
 import torch
@@ -9,6 +10,7 @@ from her.envs import fit
 from her.envs.rollout import Episode
 from her.envs.task import Task
 from her.errors import InputError
+from her.exploration.motion import travel
 from her.nets.goal_policy import GoalPolicy
 from her.nets.loading import load_goal_policy
 from her.offpolicy.batches import Batches, BatchLayout, Shapes
@@ -25,6 +27,8 @@ from her.replay.store import EpisodeStore, Packed, unpack
 from her.storage import State
 
 _COUNTERS = ("steps", "updates", "cycles", "last_cycle_steps", "losses")
+_PUBLISHED = ("policy", "_latest_policy", "updates", "losses", "q_range")
+_RECENT_STEPS = 5000  # what moved_share looks back on
 
 
 class HindsightAgent:
@@ -41,6 +45,7 @@ class HindsightAgent:
     ) -> None:
         self.steps = self.updates = self.cycles = self.last_cycle_steps = 0
         self.losses: dict[str, float] = {}
+        self._moved = [0.0, 0.0]  # recent episodes that moved their achieved goal, and all recent ones
         self._settings, self._task, self._context, self._world = settings, task, context, context.world
         self._shapes = shapes = Shapes(task, settings)
         self._capacity, self._dealt = settings.replay_size, 0
@@ -56,7 +61,7 @@ class HindsightAgent:
                     f"A cycle has too few episodes for {context.learners} learners. "
                     "Raise episodes_per_cycle, or lower --learners."
                 )
-            self._auditor = None if task.robot else Auditor(task)
+            self._auditor = None if task.robot else Auditor(task, settings.trust_reward)
             self._judge: Judge = self._auditor.judge if self._auditor else RobotJudge(task.env.unwrapped)
             if self._auditor:
                 self._auditor.check_at_start()
@@ -64,11 +69,12 @@ class HindsightAgent:
             replay_device = context.device if task.robot else torch.device("cpu")
             rows = EpisodeStore.rows_for(self._capacity, task.horizon)
             require_memory(settings, shapes, context, replay_device, rows, critics)
-            self._collector = Collector(task, settings, shapes, context) if context.collects else None
+        self._collector = Collector(task, settings, shapes, context) if context.collects else None
+        self._played: list[list[Episode]] = []
         demos, trained = self._head_start(saved)
         self._trainer = None
         if context.learns:
-            store = EpisodeStore(shapes.columns, self._capacity, task.horizon, replay_device, settings.lift_redraws)
+            store = EpisodeStore(shapes.columns, self._capacity, task.horizon, replay_device, shapes.preferences)
             shown = demo_store(demos, shapes.columns, replay_device) if demos else None
             batches = Batches(settings, shapes, self._judge, store, shown)
             self._trainer = Trainer(settings, task.horizon, batches, make_learner(shapes.layout), context)
@@ -78,11 +84,22 @@ class HindsightAgent:
         with self._world.together():
             if self._trainer and trained:
                 warm_start(self._trainer.learner, self._trainer.batches.normaliser, trained)
+                self._trainer.average_in(1)
             if self._trainer and demos and not saved:
                 self._trainer.take_demos()
         self._publish_policy()
 
+    def start_from(self, cycles: list[list[Episode]]) -> None:
+        """Takes the episodes of the first cycles, which the probe has played."""
+        self._played = list(cycles)
+
     def cycle(self) -> None:
+        self._one_cycle()
+        # No checkpoint may fall among the probe's cycles, since a resume does not probe again.
+        while self._played:
+            self._one_cycle()
+
+    def _one_cycle(self) -> None:
         if self._context.split:
             # Learners train on earlier cycles' episodes meanwhile, so the policy lags by exactly one cycle.
             with self._world.together():
@@ -97,13 +114,16 @@ class HindsightAgent:
                 self._train()
         self.cycles += 1
         self._publish_policy()
+        self.losses["moved_share"] = self._moved[0] / self._moved[1]
 
     def state(self) -> State:
         """Called on rank 0, whose state is every learner's."""
         assert self._trainer
         layout = [self._world.size, self._context.learners]
         findings = self._auditor.judge.findings if self._auditor else {}
-        own = {"layout": layout, "replay_size": self._capacity, "findings": findings}
+        own = {"layout": layout, "replay_size": self._capacity, "findings": findings, "moved": self._moved}
+        if self._shapes.read_out:
+            own |= self._shapes.read_out.state()
         if self._trainer.batches.demos:
             own |= demos_state(self._trainer.batches.demos)
         return own | {name: getattr(self, name) for name in _COUNTERS} | self._trainer.state()
@@ -120,10 +140,6 @@ class HindsightAgent:
         elif self._trainer and owner == rank:
             self._trainer.batches.store.add(unpack(chunk))
 
-    def close(self) -> None:
-        if self._collector:
-            self._collector.close()
-
     def _head_start(self, saved: State | None) -> tuple[list[Packed], GoalPolicy | None]:
         """The demonstrations and the policy to start from. Rank 0 reads them, for a new run only."""
         if saved:
@@ -139,7 +155,10 @@ class HindsightAgent:
         return self._world.broadcast((demos, trained))
 
     def _collect(self) -> list[Episode]:
-        episodes = self._collector.collect(self.policy, self.cycles) if self._collector else []
+        if self._played:
+            episodes = self._played.pop(0)
+        else:
+            episodes = self._collector.collect(self._latest_policy, self.cycles, self.steps) if self._collector else []
         if self._auditor:
             self._auditor.audit(episodes)
         return episodes
@@ -147,9 +166,15 @@ class HindsightAgent:
     def _store(self, episodes: list[Episode]) -> None:
         self._share_findings()
         with self._world.together():
-            described = [self._auditor.describe(episode) if self._auditor else () for episode in episodes]
-        packed = [self._shapes.columns.pack(episode, *more) for episode, more in zip(episodes, described, strict=True)]
-        self.last_cycle_steps = sum(self._world.allgather(sum(map(len, episodes))))
+            columns = self._shapes.columns
+            packed = [self._auditor.pack(one, columns) if self._auditor else columns.pack(one) for one in episodes]
+        if self._shapes.read_out:
+            self._shapes.read_out.observe(episodes, self._world)
+        moved = sum(travel(episode) > self._settings.length_scale for episode in episodes)
+        own = sum(map(len, episodes)), moved, len(episodes)
+        self.last_cycle_steps, *counts = map(sum, zip(*self._world.allgather(own), strict=True))
+        kept = math.exp(-self.last_cycle_steps / _RECENT_STEPS)
+        self._moved = [kept * old + new for old, new in zip(self._moved, counts, strict=True)]
         self.steps += self.last_cycle_steps
         if self._context.split:
             packed = self._deal(packed)
@@ -181,17 +206,24 @@ class HindsightAgent:
             self._auditor.share(self._world)
 
     def _publish_policy(self) -> None:
-        if self._trainer:
-            mean, std = (tensor.cpu().numpy() for tensor in self._trainer.batches.normaliser.mean_and_std())
-            layers, task = self._trainer.learner.actor.arrays(), self._task
-            self.policy = GoalPolicy(task.reader, task.controls, self._shapes.recipe, mean, std, layers)
+        if trainer := self._trainer:
+            mean, std = (tensor.cpu().numpy() for tensor in trainer.batches.normaliser.mean_and_std())
+            matrix = trainer.batches.normaliser.whitening()
+            whitening = None if matrix is None else matrix.cpu().numpy()
+            parts = self._task.reader, self._task.controls, self._shapes.recipe, mean, std
+            self._latest_policy = GoalPolicy(*parts, trainer.learner.actor.arrays(), whitening)
+            self.policy = GoalPolicy(*parts, trainer.average_actor.arrays(), whitening)
+            self.q_range = tuple(trainer.learner.bounds.tolist())
         if self._context.split:
-            news = (self.policy, self.updates, self.losses) if self._world.rank == 0 else None
-            self.policy, self.updates, self.losses = self._world.broadcast(news)  # type: ignore[misc]
+            news = {name: getattr(self, name) for name in _PUBLISHED} if self._world.rank == 0 else {}
+            vars(self).update(self._world.broadcast(news))
 
     def _restore(self, saved: State) -> None:
         for name in _COUNTERS:
             setattr(self, name, saved[name])
+        self._moved = saved.get("moved", self._moved)
+        if self._shapes.read_out:
+            self._shapes.read_out.restore(saved)
         if self._auditor and saved["findings"]:
             self._auditor.judge.adopt([saved["findings"]])
         if self._trainer:

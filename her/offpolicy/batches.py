@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from her.envs.task import Task
+from her.exploration.reach import EffectorColumns, ReachFirst
+from her.exploration.read_out import ReadOut
 from her.nets.inputs import InputRecipe
 from her.nets.normaliser import Normaliser
-from her.offpolicy import reach
 from her.offpolicy.mirror import Mirror
 from her.offpolicy.settings import HindsightSettings
+from her.replay import preferences
 from her.replay.hindsight import Hindsight, Judge, Transitions
 from her.replay.store import Columns, EpisodeStore
 
@@ -37,15 +39,29 @@ class Shapes:
 
     def __init__(self, task: Task, settings: HindsightSettings) -> None:
         observation, goal = (math.prod(task.shapes[key]) for key in ("observation", "desired_goal"))
-        actions, index = math.prod(task.actions.shape), settings.gripper_index
+        actions = math.prod(task.actions.shape)
         self.columns = Columns(observation, goal, actions)
         self.recipe = InputRecipe(
             settings.goal_input, settings.observation_clip, settings.normalised_clip, settings.max_turn
         )
         self.features = self.recipe.width(observation, goal)
-        self.reach = None if index is None else reach.ReachFirst(index, observation, settings.reach_distance)
+        self.reach = self.read_out = None
+        if columns := settings.effector_columns(goal):
+            effector = EffectorColumns(columns, settings.length_scale, settings.reach_distance)
+            self.reach = ReachFirst(effector, observation)
+        elif settings.learn_effector:
+            self.read_out = ReadOut(observation, goal, actions, settings.length_scale, settings.rest_tolerance)
+            self.reach = ReachFirst(self.read_out, observation)
+        self.preferences = []
+        if settings.moved_redraws:
+            self.preferences.append(preferences.moved(settings.moved_redraws, settings.length_scale))
+        if settings.lift_redraws:
+            up = settings.lift_direction or [0, 0, 1]
+            self.preferences.append(preferences.lifted(settings.lift_redraws, settings.length_scale, up))
+        state_floor = settings.min_std if settings.state_min_std is None else settings.state_min_std
+        self.min_std = [state_floor] * observation + [settings.min_std] * (self.features - observation)
         self.mirror = Mirror(task.env, self.columns) if settings.mirror else None
-        self.layout = BatchLayout(self.features + (reach.EXTRA_INPUTS if self.reach else 0), actions)
+        self.layout = BatchLayout(self.features + (self.reach.extra_inputs if self.reach else 0), actions)
 
 
 class Batches:
@@ -58,13 +74,18 @@ class Batches:
         demos: EpisodeStore | None = None,
     ) -> None:
         self.store, self.demos = store, demos
-        self.normaliser = Normaliser(shapes.features, settings.min_std, store.device)
+        whitened = shapes.columns.observation.stop if settings.whiten else 0
+        self.normaliser = Normaliser(shapes.features, shapes.min_std, store.device, whitened)
         self._settings, self._shapes = settings, shapes
         self._hindsight = Hindsight(
             judge, settings.relabel, settings.relabel_k, settings.real_goal_share, settings.goal_noise
         )
         # Never another episode's goal: the action shown was not meant for it.
         self._demo_hindsight = Hindsight(judge, settings.relabel, settings.relabel_k, 0)
+
+    def diagnostics(self) -> dict[str, float]:
+        share = self._hindsight.success_share
+        return {} if share is None else {"relabelled_success": share.item()}
 
     def newest_features(self, steps: int, rng: np.random.Generator) -> Tensor:
         """A relabelled sample of the newest steps, for the normaliser: it must know hindsight goals too."""
@@ -78,6 +99,7 @@ class Batches:
         """[updates, batch_size, layout.width], on the store's device."""
         size, layout, aid = self._settings.batch_size, self._shapes.layout, self._shapes.reach
         reaching, shown = self._settings.reach_samples, self._settings.demo_samples
+        self._statistics = *self.normaliser.mean_and_std(), self.normaliser.whitening()
         batches = torch.empty(updates, size, layout.width, device=self.store.device)
         # In pieces, so that the intermediate tensors stay small.
         for part in batches.split(max(_PIECE // size, 1) if batches.is_cpu else updates):
@@ -106,10 +128,9 @@ class Batches:
 
     def _packed(self, steps: Transitions) -> Tensor:
         shapes, layout = self._shapes, self._shapes.layout
-        mean, std = self.normaliser.mean_and_std()
         packed = steps.now.new_zeros(len(steps.now), layout.width)
         for rows, span in ((steps.now, layout.inputs), (steps.after, layout.next_inputs)):
-            inputs = shapes.recipe.normalise_(torch, self._features(rows), mean, std)
+            inputs = shapes.recipe.normalise_(torch, self._features(rows), *self._statistics)
             packed[:, span.start : span.start + shapes.features] = inputs
         packed[:, layout.action] = steps.now[:, shapes.columns.action]
         packed[:, layout.reward] = steps.reward[:, None]

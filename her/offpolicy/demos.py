@@ -18,13 +18,13 @@ def load_demos(name: str, task: Task, columns: Columns, judge: Judge, auditor: A
     episodes = read_dataset(name, task)
     if auditor:
         try:
-            auditor.audit(episodes)
+            auditor.audit(episodes, recorded=True)
         except InputError as error:
             raise InputError(
                 f"The rewards in the dataset {name} are not those of {task.name}. Record it on this task, "
                 f"with its infos if the reward reads them. In detail: {error}"
             ) from error
-        return [columns.pack(episode, *auditor.describe(episode)) for episode in episodes]
+        return [auditor.pack(episode, columns) for episode in episodes]
     packed = [columns.pack(episode) for episode in episodes]
     for episode in packed:  # scored afresh, so a sparse task can learn from its dense twin's dataset
         rows = torch.from_numpy(episode.rows)

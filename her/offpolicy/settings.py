@@ -18,6 +18,9 @@ MOST_AUTO_UPDATES = 500
 
 @dataclass(frozen=True)
 class HindsightSettings:
+    probe: bool = setting(True, "find out what kind of task it is from its first cycles, and choose settings to suit")
+    length_scale: float = setting(0.05, "the task's unit of length, about its success threshold", above=0)
+    trust_reward: bool = setting(False, "learn from compute_reward alone, even where step's reward disagrees")
     gamma: float | None = setting(None, "discount; auto is 1 - 1/horizon, at most 0.99", low=0, high=1)
     return_min: float | None = setting(None, "lower clip of targets; auto follows the rewards seen")
     return_max: float | None = setting(None, "upper clip of targets; auto follows the rewards seen")
@@ -27,6 +30,9 @@ class HindsightSettings:
     action_penalty: float = setting(0.05, "weight of the mean squared action, scaled to [-1, 1]", low=0)
     actor_every: int = setting(2, "critic updates for each actor update", low=1)
     polyak: float = setting(0.95, "share of the target networks that a move keeps", low=0, high=1)
+    average_share: float = setting(
+        0.05, "the saved policy averages the actor's weights over about this share of the run so far", low=0, high=1
+    )
     target_every: int | None = setting(4, "updates between moves of the targets", low=1, unset="cycle")
     batch_size: int = setting(256, "samples an update, on each learner", low=1)
     episodes_per_cycle: int | None = setting(
@@ -54,17 +60,21 @@ class HindsightSettings:
     observation_clip: float | None = setting(None, "clip of raw inputs", above=0, unset="off")
     normalised_clip: float = setting(5.0, "clip of normalised inputs", above=0)
     min_std: float = setting(0.01, "floor of the normaliser's standard deviations", above=0)
+    state_min_std: float | None = setting(None, "that floor for the observation's columns; auto is min_std", low=0)
+    whiten: bool = setting(False, "decorrelate the observation's columns, for those that mix large and small things")
     noise: float = setting(0.2, "Gaussian exploration noise, in half action ranges", low=0)
     random_actions: float = setting(0.2, "share of uniformly random actions in training", low=0, high=1)
-    gripper_index: int | None = setting(
-        None,
-        "where the gripper's position starts in the observation; turns on reach-first",
-        low=0,
-        unset="off",
+    effector: list[int] | None = setting(
+        None, "the observation's column for each of the goal's first axes; turns on reach-first", low=0, unset="off"
     )
+    gripper_index: int | None = setting(None, "the first of those columns, if they are in a row", low=0, unset="off")
     reach_share: float = setting(0.15, "reach-first: share of samples that learn to reach", above=0, high=0.9)
-    reach_distance: float = setting(0.05, "reach-first: guide a gripper that is further from its object", low=0)
+    reach_distance: float = setting(0.05, "reach-first: guide an effector that is further from its object", low=0)
+    learn_effector: bool = setting(False, "where no columns are the effector: learn a read-out of it from contacts")
+    rest_tolerance: float = setting(0.001, "the largest move of an object in one step that is no contact", low=0)
+    moved_redraws: int = setting(0, "redraw a sample this often until its episode moves the object", low=0, high=100)
     lift_redraws: int = setting(0, "redraw a sample this often until its episode lifts the object", low=0, high=100)
+    lift_direction: list[float] | None = setting(None, "which way a lift goes, as a unit vector; auto is 0,0,1")
     mirror: bool = setting(False, "Fetch with an object: reflect half of the samples left to right")
     demos: str | None = setting(None, "a Minari dataset to learn from, by id or folder", unset="off")
     demo_share: float = setting(0.2, "demos: their share of each batch", above=0, high=0.9)
@@ -77,12 +87,18 @@ class HindsightSettings:
     @property
     def reach_samples(self) -> int:
         """The first rows of a batch."""
-        return 0 if self.gripper_index is None else int(self.batch_size * self.reach_share)
+        reaches = self.effector or self.gripper_index is not None or self.learn_effector
+        return int(self.batch_size * self.reach_share) if reaches else 0
 
     @property
     def demo_samples(self) -> int:
         """The last rows of a batch."""
         return 0 if self.demos is None else math.ceil(self.batch_size * self.demo_share)
+
+    def effector_columns(self, goal: int) -> list[int]:
+        if self.gripper_index is None:
+            return self.effector or []
+        return list(range(self.gripper_index, self.gripper_index + min(goal, 3)))
 
     def schedule(self, done: int, count: int) -> list[tuple[bool, bool]]:
         """For each of a cycle's updates: whether the actor takes part, and whether the targets then move."""
@@ -107,13 +123,16 @@ class HindsightSettings:
                 f"goal_input {self.goal_input} needs goals of a position and a quaternion, but {task.name}'s have "
                 f"{goal} numbers. Use difference."
             )
-        if self.gripper_index is not None and (goal != 3 or self.gripper_index + 3 > observation):
+        if self.effector and self.gripper_index is not None:
+            raise InputError("effector and gripper_index both say where the effector is. Set one of them to off.")
+        columns = self.effector_columns(goal)
+        if len(columns) > goal or max(columns, default=-1) >= observation:
             raise InputError(
-                f"Reach-first needs a 3-D position as the goal, and gripper_index at most {observation - 3}. "
-                "Set gripper_index to off for this task."
+                f"Reach-first needs at most {goal} columns, each below {observation}, not {columns}. "
+                "Correct effector or gripper_index, or leave them to the probe."
             )
-        if self.lift_redraws and goal != 3:
-            raise InputError("lift_redraws needs a 3-D position as the goal, with the height last. Set it to 0.")
+        if self.lift_redraws and len(self.lift_direction or "xyz") != goal:
+            raise InputError(f"lift_redraws needs a lift_direction of {goal} numbers, like the goal. Or set it to 0.")
         if self.mirror and not mirror.applies_to(task.env):
             raise InputError(
                 f"mirror needs the observations of a Fetch task with an object. Turn it off for {task.name}."

@@ -1,5 +1,6 @@
 """A learning rank's side of the cycle: replay, the normaliser and the updates."""
 
+import copy
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -10,6 +11,7 @@ from torch import Tensor
 from her.engine.context import Context
 from her.engine.device import denormals_flushed
 from her.engine.divergence import require_finite
+from her.engine.flat import FlatParameters
 from her.nets.mlp import Mlp
 from her.offpolicy.batches import Batches, return_bounds
 from her.offpolicy.settings import HindsightSettings
@@ -39,6 +41,11 @@ class Trainer:
         self._settings, self._horizon, self._context = settings, horizon, context
         self._group = context.group
         self._reward_range = (0.0, 0.0)
+        self.average_actor = learner.actor
+        self._average: FlatParameters | None = None
+        if settings.average_share:
+            self.average_actor = copy.deepcopy(learner.actor)
+            self._average = FlatParameters([self.average_actor], context.device)
         self.restore(self._group.broadcast(self.state()))
 
     def take(self, episodes: Sequence[Packed], cycle: int) -> None:
@@ -68,11 +75,23 @@ class Trainer:
         bounds += [high if settings.return_max is None else settings.return_max]
         self.learner.bounds.copy_(torch.tensor(bounds))
         with denormals_flushed(), np.errstate(all="ignore"):  # divergence is reported below
-            own = self.learner.learn(batches, done)
+            own = self.learner.learn(batches, done) | self.batches.diagnostics()
         everyone = self._group.allgather(own)
         losses = {name: float(np.mean([losses[name] for losses in everyone])) for name in own}
         require_finite(losses, self._tensors(), done + updates)
+        self.average_in(1 / max(settings.average_share * cycle, 1))
         return losses
+
+    def average_in(self, weight: float) -> None:
+        """Moves the average actor this far towards the actor."""
+        if self._average:
+            with torch.no_grad():
+                for average, latest in zip(
+                    self.average_actor.parameters(), self.learner.actor.parameters(), strict=True
+                ):
+                    average.lerp_(latest, weight)
+                for kept, new in zip(self.average_actor.buffers(), self.learner.actor.buffers(), strict=True):
+                    kept.copy_(new)
 
     def state(self) -> State:
         arrays = {name: tensor.cpu().numpy().copy() for name, tensor in self._tensors().items()}
@@ -84,7 +103,12 @@ class Trainer:
         self._reward_range = tuple(state["reward_range"])
 
     def _tensors(self) -> dict[str, Tensor]:
-        return self.learner.tensors() | {"normaliser": self.batches.normaliser.moments}
+        tensors = self.learner.tensors() | {"normaliser": self.batches.normaliser.moments}
+        if self._average:
+            tensors["average_actor"] = self._average.values
+        if self._settings.whiten:
+            tensors["normaliser_products"] = self.batches.normaliser.products
+        return tensors
 
     def _stream(self, cycle: int, use: int) -> np.random.Generator:
         return stream(self._context.seed, Purpose.SAMPLING, self._context.world.rank, cycle, use)

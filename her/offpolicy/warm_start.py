@@ -6,7 +6,7 @@ import torch
 from her.errors import InputError
 from her.nets.goal_policy import GoalPolicy
 from her.nets.inputs import InputRecipe
-from her.nets.normaliser import Normaliser
+from her.nets.normaliser import Normaliser, mean_products
 from her.offpolicy.settings import HindsightSettings
 from her.offpolicy.trainer import Learner
 
@@ -17,6 +17,7 @@ _NORMALISER_WEIGHT = 100_000
 def require_same_network(policy: GoalPolicy, settings: HindsightSettings, recipe: InputRecipe) -> None:
     theirs = {"hidden_size": len(policy.layers[0][1]), "hidden_layers": len(policy.layers) - 1} | vars(policy.recipe)
     ours = {"hidden_size": settings.hidden_size, "hidden_layers": settings.hidden_layers} | vars(recipe)
+    theirs["whiten"], ours["whiten"] = policy.whitening is not None, settings.whiten
     if differing := [name for name in ours if ours[name] != theirs[name]]:
         flags = " ".join(f"--{name.replace('_', '-')} {theirs[name] or 'off'}" for name in differing)
         raise InputError(f"The policy in init_from has another network than this run. To match it, add {flags}")
@@ -34,3 +35,5 @@ def warm_start(learner: Learner, normaliser: Normaliser, policy: GoalPolicy) -> 
     mean, std = policy.mean.astype(float), policy.std.astype(float)
     moments = _NORMALISER_WEIGHT * np.stack([np.ones_like(mean), mean, std**2 + mean**2])
     normaliser.moments.copy_(torch.from_numpy(moments))
+    if policy.whitening is not None:
+        normaliser.products.copy_(torch.from_numpy(_NORMALISER_WEIGHT * mean_products(policy.whitening, mean, std)))

@@ -4,33 +4,43 @@ A start-up check alone would miss what happens only on success or in a rare coll
 """
 
 import contextlib
+import dataclasses
+import itertools
 import time
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 from her.engine.comm import Communicator
 from her.envs.batch import SUCCESS_KEYS
 from her.envs.rollout import Episode
-from her.envs.task import Task
+from her.envs.task import Task, own_wrappers
 from her.errors import InputError
+from her.nets.reader import GOAL_KEYS
 from her.replay import infos as info_text
-from her.replay.store import Ending
+from her.replay.mismatch import Comparison, Mismatches
+from her.replay.store import Columns, Ending, Packed
 from her.replay.task_judge import Info, TaskJudge
 
 _SECONDS_FOR_STARTS = 2.0
+_EPISODES_FOR_SUSPECTS = 20
 
 
 class Auditor:
     """Adds what it learns to its judge's findings."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, trust_reward: bool = False) -> None:
         self.judge = TaskJudge(task.env, task.name)
         self._task = task
-        self._wrappers = _own_wrappers(task.env)
+        self._wrappers = own_wrappers(task.env)
+        self._mismatches = Mismatches(self.judge.findings)
+        # A wrapper that repeats actions sums the rewards of steps that replay never sees.
+        self._repeats = bool(self._wrappers) and task.action_repeat() > 1
+        self._trusting = trust_reward or self._repeats
+        self._audited: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # rewards, and their extra parts
+        self._example = ""
         self._goal_ignored = False
         self._told: set[str] = set()
 
@@ -38,13 +48,20 @@ class Auditor:
         episodes = self._task.random_episodes(3, min(self._task.horizon, 200))
         self.audit(episodes)
         self._goal_ignored = not any(map(self._depends_on_goal, episodes))
-        if self._wrappers:
-            # A wrapper may show only at the goal, where a few episodes happen to start.
+        suspect = self._mismatches.seen
+        episodes = self._task.random_episodes(_EPISODES_FOR_SUSPECTS * suspect, min(self._task.horizon, 100))
+        if self._wrappers or suspect:
+            # A fault may show only at the goal, where a few episodes happen to start.
             deadline = time.monotonic() + _SECONDS_FOR_STARTS
-            for episode in self._task.each_random_episode(200, horizon=1):
-                self._goals_scored(episode, episode.infos)
-                if time.monotonic() > deadline:
-                    break
+            starts = self._task.each_random_episode(200, horizon=1)
+            scratch = Mismatches(dict(self.judge.findings))  # how many there is time for must not change the run
+            for episode in itertools.chain(
+                episodes, itertools.takewhile(lambda _: time.monotonic() < deadline, starts)
+            ):
+                if not self._trusting:
+                    scratch.extra_rewards(self._compare(episode, episode.infos)[2])
+            if scratch.depend_on_goal():
+                raise self._disagreement()
 
     def share(self, world: Communicator) -> None:
         """Merges all ranks' findings, and tells the user what is new."""
@@ -64,34 +81,62 @@ class Auditor:
             f"warning: {self._task.name}'s compute_reward gave the same reward for every goal that was tried. "
             "Hindsight teaches nothing unless it compares its achieved_goal and desired_goal arguments."
         )
-        return [slow] * (self.judge.batch_form is None) + [blind] * self._goal_ignored
+        name, found = self._task.name, self.judge.findings
+        applies = {
+            slow: self.judge.batch_form is None,
+            blind: self._goal_ignored,
+            f"note: {name}'s step adds to compute_reward something that does not seem to depend on the goal, such "
+            "as a penalty or noise. Relabelled steps keep that part.": max(found["extra_below"], found["extra_above"])
+            > 0,
+            f"note: {name}'s step and compute_reward differ close to the threshold, as with noise on achieved_goal. "
+            "Relabelled steps are scored on the achieved_goal that was observed.": found["noisy"],
+            f"note: a wrapper of {name} repeats actions, so training scores each whole step with compute_reward.": (
+                self._repeats
+            ),
+        }
+        return [note for note, true in applies.items() if true]
 
-    def audit(self, episodes: Sequence[Episode]) -> None:
+    def audit(self, episodes: Sequence[Episode], recorded: bool = False) -> None:
+        """`recorded` episodes come from elsewhere, and must be like the task's own."""
         judge = self.judge
         read = set(judge.findings["info_keys"])
+        self._audited.clear()
         for episode in episodes:
             infos: list[Info] = [info_text.WatchedInfo(info, read) for info in episode.infos]
-            achieved, goals = self._achieved(episode), self._goals_scored(episode, infos)
-            perfect = judge.rewards_by_row(achieved, achieved, infos)
-            self._refuse_reliance_on_flags(episode, achieved[-1:], goals[-1:], read)
-            self._audit_endings(episode, goals, infos, perfect)
+            goals, perfect, steps = self._compare(episode, infos)
+            rewards, extra = steps.computed, np.zeros(len(episode))
+            if not self._trusting:
+                if recorded and self._mismatches.unusual(steps.difference).mean() > 0.5:
+                    raise self._disagreement()
+                rewards, extra = episode.rewards, self._mismatches.extra_rewards(steps)
+            self._audited[id(episode)] = rewards, extra
+            self._refuse_reliance_on_flags(episode, self._achieved(episode)[-1:], goals[-1:], read)
+            agreeing = _close(steps.computed, episode.rewards) | _close(steps.computed, perfect) | (extra != 0)
+            self._audit_endings(episode, goals, infos, perfect, rewards - extra, agreeing)
             judge.findings["info_keys"] = sorted(read, key=str)
-            self._audit_batches(episode, goals, perfect)
+            self._audit_batches(episode, goals, perfect, steps.computed)
+        if self._mismatches.depend_on_goal():
+            raise self._disagreement()
 
-    def describe(self, episode: Episode) -> tuple[Ending, list[str]]:
-        """How the episode ended, and the infos to store with it."""
-        judge, infos = self.judge, self._stored_infos(episode)
+    def pack(self, episode: Episode, columns: Columns) -> Packed:
+        """An episode of the latest audit, as replay stores it."""
+        rewards, extra = self._audited[id(episode)]
+        ending = self._ending(episode, rewards[-1] - extra[-1])
+        packed = columns.pack(dataclasses.replace(episode, rewards=rewards), ending, self._stored_infos(episode))
+        return packed._replace(extra_rewards=np.append(extra, 0).astype(np.float32)) if extra.any() else packed
+
+    def _ending(self, episode: Episode, last_reward: float) -> Ending:
         if not episode.terminated:
-            return Ending.NONE, infos
-        achieved, last_info = self._achieved(episode)[-1:], episode.infos[-1:]
+            return Ending.NONE
+        judge, achieved, last_info = self.judge, self._achieved(episode)[-1:], episode.infos[-1:]
         if not np.isnan(episode.success).all():
             at_goal = episode.success[-1] == 1
         elif judge.trusts_compute_terminated:
             goal = judge.as_goals(episode.observations["desired_goal"][-2:-1])
             at_goal = judge.terminated_by_row(achieved, goal, last_info)[0]
         else:
-            at_goal = _close(judge.rewards_by_row(achieved, achieved, last_info), episode.rewards[-1])[0]
-        return Ending.WITH_SUCCESS if at_goal else Ending.FAILURE, infos
+            at_goal = _close(judge.rewards_by_row(achieved, achieved, last_info), last_reward)[0]
+        return Ending.WITH_SUCCESS if at_goal else Ending.FAILURE
 
     def _achieved(self, episode: Episode) -> np.ndarray:
         return self.judge.as_goals(episode.observations["achieved_goal"][1:])
@@ -100,35 +145,52 @@ class Auditor:
         keys = self.judge.findings["info_keys"]
         return [info_text.encode(info, keys) for info in episode.infos] if keys else []
 
-    def _goals_scored(self, episode: Episode, infos: list[Info]) -> np.ndarray:
-        """The goal that each step's reward was for. Where it changed in the step, either may be."""
+    def _compare(self, episode: Episode, infos: list[Info]) -> tuple[np.ndarray, np.ndarray, Comparison]:
+        """The goal that each step's reward was for, what a perfect hit would earn, and how the rewards compare."""
         judge, achieved = self.judge, self._achieved(episode)
         desired = judge.as_goals(episode.observations["desired_goal"])
-        goals, hint = desired[:-1].copy(), ""
-        if self._wrappers:
-            hint = f" If {' or '.join(self._wrappers)} changes goals or rewards, give it a matching compute_reward."
+        goals, noisy = desired[:-1].copy(), np.zeros(len(episode), bool)
         try:
-            rewards = judge.rewards_by_row(achieved, goals, infos)
+            computed = judge.rewards_by_row(achieved, goals, infos)
         except Exception as error:
             raise InputError(
                 f"{judge.name}'s compute_reward(achieved_goal, desired_goal, info) fails on one of its own "
-                f"steps: {error!r}. It must return that step's reward.{hint}"
+                f"steps: {error!r}. It must return that step's reward.{self._hint()}"
             ) from error
-        for t in np.flatnonzero(~_close(rewards, episode.rewards)):
-            # A goal at the threshold can land on either side of it once rounded.
-            nudge = 1e-4 * (goals[t].astype(float) - achieved[t])
-            others = np.array([desired[t + 1], goals[t] + nudge, goals[t] - nudge])
+        for t in np.flatnonzero(~_close(computed, episode.rewards)):
+            # The goal may have changed in the step, rounding may cross the threshold, and noise may cross it further.
+            offset = goals[t].astype(float) - achieved[t]
+            others = np.array([desired[t + 1], *(goals[t] + share * offset for share in (1e-4, -1e-4, 0.5, -0.5))])
             others = judge.as_goals(others if goals.dtype.kind == "f" else others[:1])
             scores = judge.rewards_by_row(achieved[[t] * len(others)], others, [infos[t]] * len(others))
-            if not (agreeing := _close(scores, episode.rewards[t])).any():
-                raise InputError(
-                    f"{judge.name}'s step and compute_reward disagree: at step {t + 1} of the episode with seed "
-                    f"{episode.seed}, step gave {episode.rewards[t]:.6g} and compute_reward {rewards[t]:.6g}. "
-                    "Relabelled rewards would be wrong. compute_reward must give step's reward from its three "
-                    f"arguments alone; pass anything else through info.{hint}"
+            agreeing = _close(scores, episode.rewards[t])
+            if agreeing[:3].any():
+                goals[t], computed[t] = others[agreeing.argmax()], scores[agreeing.argmax()]
+            elif agreeing.any() and _close(scores[3:], computed[t]).any():  # a jump, which a dense reward lacks
+                noisy[t] = True
+            else:
+                self._example = (
+                    f"at step {t + 1} of the episode with seed {episode.seed}, step gave {episode.rewards[t]:.6g} "
+                    f"and compute_reward {computed[t]:.6g}"
                 )
-            goals[t] = others[agreeing.argmax()]
-        return goals
+        perfect = judge.rewards_by_row(achieved, achieved, infos)
+        difference = np.where(noisy | _close(computed, episode.rewards), 0, episode.rewards - computed)
+        at_goal = (episode.success == 1) | _close(computed, perfect) | _close(episode.rewards, perfect)
+        path, wanted = (episode.observations[key].reshape(len(episode) + 1, -1) for key in GOAL_KEYS[1:])
+        before, after = (np.linalg.norm(rows - wanted[:-1], axis=1) for rows in (path[:-1], path[1:]))
+        return goals, perfect, Comparison(computed, difference, noisy, at_goal, after, before - after)
+
+    def _disagreement(self) -> InputError:
+        return InputError(
+            f"{self.judge.name}'s step and compute_reward disagree in a way that depends on the goal: "
+            f"{self._example}. Relabelled rewards would be wrong. compute_reward must give step's reward from its "
+            f"three arguments alone; pass anything else through info.{self._hint()} "
+            "To learn from compute_reward alone, add --trust-reward."
+        )
+
+    def _hint(self) -> str:
+        wrappers = " or ".join(f"the wrapper {name}" for name in self._wrappers)
+        return f" If {wrappers} changes goals or rewards, give it a matching compute_reward." if wrappers else ""
 
     def _depends_on_goal(self, episode: Episode) -> bool:
         achieved = self._achieved(episode)
@@ -150,7 +212,7 @@ class Auditor:
                     "that was played. Compute success from achieved_goal and desired_goal instead."
                 )
 
-    def _audit_batches(self, episode: Episode, goals: np.ndarray, perfect: np.ndarray) -> None:
+    def _audit_batches(self, episode: Episode, goals: np.ndarray, perfect: np.ndarray, computed: np.ndarray) -> None:
         judge, achieved = self.judge, self._achieved(episode)
         if judge.batch_form is None:
             return
@@ -158,7 +220,7 @@ class Auditor:
         # The real goals, goals that are met exactly, and goals from elsewhere in the episode.
         wanted = np.concatenate([goals, achieved, achieved[::-1]])
         elsewhere = judge.rewards_by_row(achieved, achieved[::-1], episode.infos)
-        expected = np.concatenate([episode.rewards, perfect, elsewhere])
+        expected = np.concatenate([computed, perfect, elsewhere])
         while form := judge.batch_form:
             with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
                 if _close(
@@ -167,14 +229,23 @@ class Auditor:
                     return
             judge.findings["wrong_batch_forms"] = [*judge.findings["wrong_batch_forms"], form]
 
-    def _audit_endings(self, episode: Episode, goals: np.ndarray, infos: list[Info], perfect: np.ndarray) -> None:
+    def _audit_endings(
+        self,
+        episode: Episode,
+        goals: np.ndarray,
+        infos: list[Info],
+        perfect: np.ndarray,
+        rewards: np.ndarray,
+        agreeing: np.ndarray,
+    ) -> None:
+        """`rewards` are without their extra parts. Only `agreeing` steps show how low a success can score."""
         found, achieved = self.judge.findings, self._achieved(episode)
         # Without a flag, a step is at its goal if it earns what a perfect hit would.
-        at_goal = _close(episode.rewards, perfect) if np.isnan(episode.success).all() else episode.success == 1
+        at_goal = _close(rewards, perfect) if np.isnan(episode.success).all() else episode.success == 1
         terminated = episode.ends
         found["success_ends"] |= bool((at_goal & terminated).any())
         found["success_continues"] |= bool((at_goal & ~terminated).any())
-        found["success_gap"] = float(np.max((perfect - episode.rewards)[at_goal], initial=found["success_gap"]))
+        found["success_gap"] = float(np.max((perfect - rewards)[at_goal & agreeing], initial=found["success_gap"]))
         if found["method_wrong"]:
             return
         try:
@@ -184,14 +255,6 @@ class Auditor:
             return
         found["method_ends"] |= bool((real != hit).any())
         found["method_wrong"] = bool((real & ~terminated).any() or (at_goal & terminated & ~real).any())
-
-
-def _own_wrappers(env: gym.Env) -> list[str]:
-    names = []
-    while isinstance(env, gym.Wrapper):
-        names.append(type(env).__name__)
-        env = env.env
-    return [f"the wrapper {name}" for name in names if name not in ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker")]
 
 
 def _close(first: Any, second: Any) -> np.ndarray:

@@ -40,6 +40,7 @@ def goal_rows(draw: Draw, strategy: Strategy, rng: np.random.Generator) -> np.nd
 class Hindsight:
     def __init__(self, judge: Judge, strategy: Strategy, k: float, real_goal_share: float, noise: float = 0) -> None:
         self._judge, self._strategy, self._noise = judge, strategy, noise
+        self.success_share: Tensor | None = None  # of the latest relabelled samples: those with the best reward
         self._hindsight_share = 0.0 if strategy == "none" else (1 - real_goal_share) * k / (k + 1)
         self._real_goal_share = 0.0 if strategy == "none" else real_goal_share
 
@@ -47,7 +48,8 @@ class Hindsight:
         self, store: EpisodeStore, count: int, rng: np.random.Generator, newest: int | None = None
     ) -> Transitions:
         """Row numbers are drawn on the host. Rows, goals and rewards stay on the store's device."""
-        return self.relabel(store, store.draw(count, rng, newest), rng)
+        draw = store.draw_preferred(count, rng) if newest is None else store.draw(count, rng, newest)
+        return self.relabel(store, draw, rng)
 
     def relabel(self, store: EpisodeStore, draw: Draw, rng: np.random.Generator) -> Transitions:
         columns, count = store.columns, len(draw.row)
@@ -72,6 +74,9 @@ class Hindsight:
         infos = store.infos(draw.row[changed]) if self._judge.reads_info else []
         index = store.to_device(changed)
         new_reward, ends = self._judge(after[:, columns.achieved].index_select(0, index), goal, infos)
+        self.success_share = (new_reward == new_reward.max()).float().mean()
+        if (extra_rewards := store.extra_rewards(draw.row[changed])) is not None:
+            new_reward = new_reward + store.to_device(extra_rewards)
 
         now[:, columns.desired].index_copy_(0, index, goal)
         after[:, columns.desired].index_copy_(0, index, goal)

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -13,7 +13,6 @@ from torch import Tensor
 from her.envs.rollout import Episode
 
 _CHUNK_BYTES = 16 * 2**20
-_LIFT_HEIGHT, _LIFT_STEPS = 0.03, 3  # metres above the start, and for how long: more than a bounce
 
 
 class Ending(IntEnum):
@@ -49,6 +48,14 @@ class Columns:
 class Packed(NamedTuple):
     rows: np.ndarray  # [T + 1, width]
     infos: list[str]  # [T] encoded infos, or empty if the reward reads none
+    extra_rewards: np.ndarray | None = None  # [T + 1]: the part of each reward that no goal changes, if any
+
+
+class Preference(NamedTuple):
+    """A sample is drawn again, up to `redraws` times, until its episode passes the test."""
+
+    redraws: int
+    test: Callable[[np.ndarray], bool]  # takes the episode's achieved goals [T + 1, goal]
 
 
 class Draw(NamedTuple):
@@ -63,7 +70,12 @@ class EpisodeStore:
     """Holds `capacity` steps of full-length episodes, and drops the oldest episode to make room."""
 
     def __init__(
-        self, columns: Columns, capacity: int, horizon: int, device: torch.device, lift_redraws: int = 0
+        self,
+        columns: Columns,
+        capacity: int,
+        horizon: int,
+        device: torch.device,
+        preferences: Sequence[Preference] = (),
     ) -> None:
         self.columns = columns
         self.steps = 0
@@ -71,7 +83,9 @@ class EpisodeStore:
         self._rows = _untouched(size, columns.width, device)
         # One Draw a step, oldest first from `_first_step`: sampling needs neither a search nor a retry.
         self._draws = np.empty((size, 3), np.int32)
-        self._lift_redraws, self._lifted = lift_redraws, np.zeros(size, bool)
+        self._preferences = preferences
+        self._preferred = np.zeros((len(preferences), size), bool)
+        self._extra_rewards: np.ndarray | None = None
         self._infos: np.ndarray | None = None
         self._lengths: collections.deque[int] = collections.deque()
         self._first_row = self._first_step = 0
@@ -87,7 +101,7 @@ class EpisodeStore:
     def add(self, episodes: Sequence[Packed]) -> list[np.ndarray]:
         """Returns each episode's row numbers."""
         size, placed = len(self._rows), []
-        for rows, infos in episodes:
+        for rows, infos, extra_rewards in episodes:
             length = len(rows) - 1
             while self.steps + len(self._lengths) + len(rows) > size:
                 oldest = self._lengths.popleft()
@@ -100,9 +114,12 @@ class EpisodeStore:
             draws = np.stack([places, time, length - time], axis=1)[:-1]
             slots = (self._first_step + self.steps + time[:-1]) % size
             self._draws[slots] = draws
-            if self._lift_redraws:
-                height = rows[:, self.columns.achieved.start + 2]
-                self._lifted[slots] = (height > height[0] + _LIFT_HEIGHT).sum() >= _LIFT_STEPS
+            for preference, preferred in zip(self._preferences, self._preferred, strict=True):
+                preferred[slots] = preference.test(rows[:, self.columns.achieved])
+            if extra_rewards is not None and self._extra_rewards is None:
+                self._extra_rewards = np.zeros(size, np.float32)
+            if self._extra_rewards is not None:
+                self._extra_rewards[places] = 0 if extra_rewards is None else extra_rewards
             if infos and self._infos is None:
                 self._infos = np.full(size, "", object)
             if self._infos is not None:
@@ -113,12 +130,16 @@ class EpisodeStore:
         return placed
 
     def draw(self, count: int, rng: np.random.Generator, newest: int | None = None) -> Draw:
-        """Steps drawn uniformly, from all or from the newest ones, but for redraws in search of lifts."""
+        """Steps drawn uniformly, from all or from the newest ones."""
         earliest = 0 if newest is None else max(self.steps - newest, 0)
-        slots = self._first_step + rng.integers(earliest, self.steps, count)
-        for _ in range(self._lift_redraws if newest is None else 0):
-            others = self._first_step + rng.integers(self.steps, size=count)
-            slots = np.where(self._lifted.take(slots, mode="wrap"), slots, others)
+        return self._at(self._first_step + rng.integers(earliest, self.steps, count))
+
+    def draw_preferred(self, count: int, rng: np.random.Generator) -> Draw:
+        slots = self._first_step + rng.integers(0, self.steps, count)
+        for preference, preferred in zip(self._preferences, self._preferred, strict=True):
+            for _ in range(preference.redraws):
+                others = self._first_step + rng.integers(self.steps, size=count)
+                slots = np.where(preferred.take(slots, mode="wrap"), slots, others)
         return self._at(slots)
 
     def every_step(self) -> Draw:
@@ -132,6 +153,9 @@ class EpisodeStore:
 
     def infos(self, rows: np.ndarray) -> list[str]:
         return [""] * len(rows) if self._infos is None else self._infos[rows % len(self._rows)].tolist()
+
+    def extra_rewards(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if self._extra_rewards is None else self._extra_rewards[rows % len(self._rows)]
 
     def to_device(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device, non_blocking=True)
@@ -151,13 +175,19 @@ class EpisodeStore:
             text = "" if self._infos is None else "\n".join(self.infos(rows))
             infos = np.frombuffer(text.encode(), np.uint8)
             piece = {"rows": self.read(rows).cpu().numpy(), "lengths": lengths[own], "infos": infos}
+            if (extra_rewards := self.extra_rewards(rows)) is not None:
+                piece["extra_rewards"] = extra_rewards
             yield piece, rows % len(self._rows)
 
 
 def unpack(chunk: dict[str, np.ndarray]) -> list[Packed]:
     infos = chunk["infos"].tobytes().decode().split("\n") if len(chunk["infos"]) else []
     edges = itertools.pairwise([0, *np.cumsum(chunk["lengths"] + 1).tolist()])
-    return [Packed(chunk["rows"][start:end], infos[start : end - 1]) for start, end in edges]
+    extra = chunk.get("extra_rewards")
+    return [
+        Packed(chunk["rows"][start:end], infos[start : end - 1], None if extra is None else extra[start:end])
+        for start, end in edges
+    ]
 
 
 def _untouched(rows: int, width: int, device: torch.device) -> Tensor:

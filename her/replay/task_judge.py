@@ -44,6 +44,10 @@ class TaskJudge:
             "method_ends": False,  # compute_terminated depends on the goal
             "method_wrong": not has_method,  # ... but disagrees with step
             "success_gap": -np.inf,  # the most that a success scored below a perfect hit
+            "extra_below": -np.inf,  # the most that step's reward lay below compute_reward's, away from the goal
+            "extra_above": -np.inf,
+            "extra_checked": False,  # those differences proved not to follow the goal
+            "noisy": False,  # the two differed near the threshold
         }
 
     @property
@@ -79,7 +83,7 @@ class TaskJudge:
     def adopt(self, findings: Sequence[dict[str, Any]]) -> None:
         """Merges other findings into these."""
         for name, own in self.findings.items():
-            values = [own, *(found[name] for found in findings)]
+            values = [own, *(found.get(name, own) for found in findings)]
             self.findings[name] = sorted(set().union(*values), key=str) if isinstance(own, list) else max(values)
 
     def as_goals(self, rows: np.ndarray) -> np.ndarray:

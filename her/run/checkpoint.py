@@ -17,8 +17,8 @@ from her.nets.policy import Policy
 from her.storage import State
 
 FORMAT_VERSION = 1
-_CURRENT, _DRAFT, _PREVIOUS = "checkpoint", ".checkpoint.new", ".checkpoint.old"
-_RUN, _ALGORITHM = "run.safetensors", "algorithm.safetensors"
+FOLDER, _DRAFT, _PREVIOUS = "checkpoint", ".checkpoint.new", ".checkpoint.old"
+RUN_FILE, _ALGORITHM = "run.safetensors", "algorithm.safetensors"
 
 
 def save(folder: Path, world: Communicator, algorithm: Algorithm, policy: Policy, run: State) -> None:
@@ -38,7 +38,7 @@ def save(folder: Path, world: Communicator, algorithm: Algorithm, policy: Policy
                 policy.save(draft / POLICY_FILE)
                 _write(draft / _ALGORITHM, algorithm.state())
                 # Sorted by age, so that merged replays still drop their oldest episodes first.
-                _write(draft / _RUN, run | {"chunks": sorted(chunks)})
+                _write(draft / RUN_FILE, run | {"chunks": sorted(chunks)})
                 _swap_in(folder)
     finally:
         if world.rank == 0:
@@ -47,19 +47,19 @@ def save(folder: Path, world: Communicator, algorithm: Algorithm, policy: Policy
 
 def load(folder: Path) -> tuple[State, State] | None:
     """The run's and the algorithm's state, or None if the run ended before its first checkpoint."""
-    current, previous = folder / _CURRENT, folder / _PREVIOUS
+    current, previous = folder / FOLDER, folder / _PREVIOUS
     with storage.writing(folder):
         if previous.exists() and not current.exists():  # killed between the two renames
             previous.rename(current)
     for leftover in (previous, folder / _DRAFT):
         shutil.rmtree(leftover, ignore_errors=True)
-    return (_read(current / _RUN), _read(current / _ALGORITHM)) if current.exists() else None
+    return (_read(current / RUN_FILE), _read(current / _ALGORITHM)) if current.exists() else None
 
 
 def load_experience(folder: Path, world: Communicator, algorithm: Algorithm, run: State) -> None:
     for index, owner in run["chunks"]:
         with world.together():
-            chunk = _read(folder / _CURRENT / _chunk_name(index, owner)) if world.rank == 0 else {}
+            chunk = _read(folder / FOLDER / _chunk_name(index, owner)) if world.rank == 0 else {}
         algorithm.absorb(world.broadcast(chunk), owner)
 
 
@@ -78,7 +78,7 @@ def _experience(world: Communicator, algorithm: Algorithm) -> Iterator[tuple[int
 
 
 def _swap_in(folder: Path) -> None:
-    current, draft, previous = folder / _CURRENT, folder / _DRAFT, folder / _PREVIOUS
+    current, draft, previous = folder / FOLDER, folder / _DRAFT, folder / _PREVIOUS
     with storage.writing(current):
         storage.sync_folder(draft)
         if current.exists():

@@ -13,11 +13,11 @@ from typing import Any, Literal
 
 import tomli_w
 
-from her import algos, storage
+from her import algos, plugins, storage
 from her.errors import InputError, suggestion
 from her.settings import Spec, as_table, parse_all, setting, specs
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FACTORY = "<factory>"  # stands for a Python callable, which no file can hold
 
 
@@ -25,6 +25,7 @@ FACTORY = "<factory>"  # stands for a Python callable, which no file can hold
 class RunSettings:
     env: str = setting("", "a Gymnasium id, module:Id for your own task, or a PettingZoo module")
     env_kwargs: dict[str, Any] = setting({}, "keyword arguments for the task")
+    wrapper: list[str] = setting([], "module:Name of a wrapper for the task; repeat it for several, innermost first")
     max_episode_steps: int | None = setting(None, "time limit; auto is the task's own", low=1)
     algo: Literal["ddpg-her", "td3", "sac", "tqc", "ppo", "reinforce", "ddpg", "dqn", "hdqn", "maddpg"] = setting(
         "ddpg-her", "the algorithm"
@@ -46,13 +47,14 @@ class RunSettings:
     learners: int | None = setting(None, "ranks that learn, while the others roll out", low=1, unset="all")
     threads: int = setting(1, "torch threads on each rank", low=1, high=1024)
     simulator: Literal["auto", "stock"] = setting("auto", "auto batches Fetch and Hand")
+    copies: int | None = setting(None, "instances of the task on each rank; auto tests what it bears", low=1, high=1024)
     progress: Literal["auto", "bar", "plain"] = setting("auto", "auto is a bar on a terminal")
 
 
 # These leave stored weights and experience valid, so a resume may change them.
 CHANGEABLE = frozenset(
     {"steps", "eval_every", "eval_episodes", "stop_at_success", "stop_at_return", "stop_streak", "checkpoint_every"}
-    | {"device", "cuda_graphs", "learners", "threads", "simulator", "progress"}
+    | {"device", "cuda_graphs", "learners", "threads", "simulator", "copies", "progress"}
 )
 
 
@@ -102,6 +104,8 @@ class Config:
         self.resume = None if resume is None else Path(resume).expanduser()
         values |= settings | ({} if env is None else {"env": FACTORY if self.factory else env})
         values = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in values.items()}
+        if "wrapper" in values:
+            values["wrapper"] = plugins.names_of(values["wrapper"])
         if self.resume:  # the algorithm is not known until the folder is read, so its settings are checked then
             later = {
                 name: values.pop(name) for name in values.keys() & every_setting().keys() - specs(RunSettings).keys()
@@ -126,13 +130,24 @@ class Config:
         return f"Config({', '.join(f'{name}={value!r}' for name, value in values.items())})"
 
 
-def resolve(given: dict[str, Any], task_id: str | None) -> tuple[RunSettings, Any]:
-    """The run's and the algorithm's settings. `task_id` selects the preset's tables for that task."""
+def stated_values(given: dict[str, Any], task_id: str | None) -> dict[str, Any]:
+    """The user's values over the preset's. `task_id` selects the preset's tables for that task."""
     algo, preset = given.get("algo", RunSettings.algo), given.get("preset", RunSettings.preset)
-    values = parse_all(preset_values(algo, preset, task_id), known_settings(algo))
-    values |= parse_all(given, known_settings(algo))
-    own = {field.name: values.pop(field.name) for field in dataclasses.fields(RunSettings) if field.name in values}
-    return RunSettings(**own), algos.module(algo).Settings(**values)
+    values = preset_values(algo, preset, task_id)
+    if "effector" in given:  # the two spell one thing
+        values.pop("gripper_index", None)
+    return parse_all(values | given, known_settings(algo))
+
+
+def split(values: dict[str, Any]) -> tuple[RunSettings, Any]:
+    """The run's and the algorithm's settings."""
+    names = {field.name for field in dataclasses.fields(RunSettings)}
+    run = RunSettings(**{name: value for name, value in values.items() if name in names})
+    return run, algos.module(run.algo).Settings(**{name: value for name, value in values.items() if name not in names})
+
+
+def resolve(given: dict[str, Any], task_id: str | None) -> tuple[RunSettings, Any]:
+    return split(stated_values(given, task_id))
 
 
 def preset_values(algo: str, preset: str, task_id: str | None) -> dict[str, Any]:
@@ -164,7 +179,11 @@ def read_config(path: Path) -> dict[str, Any]:
             f"{path} is not valid TOML: {error}. Write lines such as gamma = 0.98, with text in quotes "
             "(single ones around a Windows path)."
         ) from error
-    storage.check_version(path, table.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
+    version = table.pop("format_version", FORMAT_VERSION)
+    storage.check_version(path, version, FORMAT_VERSION)
+    # A version 1 run wrote out all its settings, and had no probe to add others.
+    if str(version) == "1" and {"gripper_index", "min_std", "reach_distance"} <= table.keys():
+        table = {"probe": False, "average_share": 0} | table
     return {name.replace("-", "_"): value for name, value in table.items()}
 
 

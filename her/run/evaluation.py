@@ -1,15 +1,17 @@
 """Measures a policy's success rate, in a run and after it."""
 
+import collections
 import contextlib
 import math
 import os
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from her.engine.comm import Communicator, world
-from her.envs.batch import BatchedEnv, StockEnvs
+from her.envs.batch import SUCCESS_KEYS, BatchedEnv
 from her.envs.rollout import Episode, play_policy
 from her.envs.task import Factory
 from her.nets.policy import Policy
@@ -17,6 +19,9 @@ from her.nets.reader import GOAL_KEYS
 from her.run.trained import open_trained
 from her.seeding import Purpose, episode_seeds
 from her.settings import Spec
+
+_SATURATED = 0.99  # of the way from an action's centre to its bound
+_MOST_DIAGNOSTICS = 100
 
 NO_FLAG = (
     "note: the task reported neither is_success nor success in its info, so there is no success rate. "
@@ -58,15 +63,35 @@ def _summary(episode: Episode) -> dict[str, Any]:
     }
 
 
+def _diagnostics(episode: Episode, policy: Policy) -> dict[str, float]:
+    """The episode's share of actions at their bounds, and its means of the numbers in `info`."""
+    values = {}
+    if (controls := policy.action_spaces.get("action")) and not controls.discrete:
+        centre, reach = (controls.high + controls.low) / 2, (controls.high - controls.low) / 2
+        values["saturated_share"] = float((np.abs(episode.actions - centre) > _SATURATED * reach).mean())
+    numbers = collections.defaultdict(list)
+    for info in episode.infos:
+        for key, value in info.items():
+            if isinstance(value, Real | np.bool_) and math.isfinite(value) and key not in SUCCESS_KEYS:
+                numbers[f"info/{key}"].append(float(value))
+    return values | {name: float(np.mean(series)) for name, series in numbers.items()}
+
+
+def _means(rows: Sequence[dict[str, float]]) -> dict[str, float]:
+    names = list(dict.fromkeys(name for row in rows for name in row))[:_MOST_DIAGNOSTICS]
+    return {name: float(np.mean([row[name] for row in rows if name in row])) for name in names}
+
+
 def measure(
     policy: Policy, envs: BatchedEnv, horizon: int, seeds: Sequence[int], ranks: Communicator
 ) -> dict[str, Any]:
     """Plays one episode a seed, without noise, shared out among the ranks. All ranks get the result."""
     own = seeds[ranks.rank :: ranks.size]
     with ranks.together():
-        records = [_summary(episode) for episode in play_policy(policy, envs, own, horizon)]
-    shares = ranks.allgather(records)
-    records = [shares[index % ranks.size][index // ranks.size] for index in range(len(seeds))]
+        played = [(_summary(one), _diagnostics(one, policy)) for one in play_policy(policy, envs, own, horizon)]
+    shares = ranks.allgather(played)
+    records, details = zip(*(shares[i % ranks.size][i // ranks.size] for i in range(len(seeds))), strict=True)
+    distances = [{"final_distance": one["final_distance"]} for one in records if one["final_distance"] is not None]
     flagged = any(record["success"] is not None for record in records)
     successes = sum(bool(record["success"]) for record in records)
     returns = [record["return"] for record in records]
@@ -77,7 +102,8 @@ def measure(
         "mean_return": float(np.mean(returns)),
         "std_return": float(np.std(returns)),
         "return_interval": mean_interval(returns),
-        "per_episode": records,
+        "per_episode": list(records),
+        "diagnostics": _means(distances) | _means(details),
     }
 
 
@@ -88,16 +114,17 @@ def evaluate(
     episodes: int = 100,
     seed: int = 0,
     env_kwargs: dict[str, Any] | None = None,
+    wrapper: Any = None,
 ) -> dict[str, Any]:
     """Evaluates a saved policy on the stock environment. Returns what `her eval --json` prints."""
     ranks = world()
     with ranks.ending_job_on_failure():
         with ranks.together():
             episodes, seed = EPISODES.parse(episodes), SEED.parse(seed)
-        loaded, task = open_trained(policy, env, env_kwargs, ranks)
-        # One copy at a time: an episode then follows from its seed, whatever the rank count.
-        with contextlib.closing(task), contextlib.closing(StockEnvs(task.make, 1)) as envs:
-            result = measure(loaded, envs, task.horizon, episode_seeds(episodes, seed, Purpose.EVALUATION), ranks)
+        loaded, task = open_trained(policy, env, env_kwargs, ranks, wrapper)
+        with contextlib.closing(task):
+            result = measure(loaded, task.envs, task.horizon, episode_seeds(episodes, seed, Purpose.EVALUATION), ranks)
+    del result["diagnostics"]
     if result["success_rate"] is None:
         ranks.note(NO_FLAG)
     return {"env": task.name, "seed": seed, "policy_steps": loaded.origin.get("steps")} | result

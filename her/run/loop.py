@@ -17,6 +17,7 @@ from her.nets.policy import FILE_NAME as POLICY_FILE
 from her.nets.policy import Policy
 from her.run import checkpoint
 from her.run.config import FACTORY, RunSettings
+from her.run.diagnostics import Warnings, missing_flag_warning
 from her.run.evaluation import NO_FLAG, measure
 from her.run.metrics import MetricsLog, Row
 from her.run.progress import Progress
@@ -46,6 +47,7 @@ class Loop:
         self._zero_time = launched - saved["seconds"]
         self._checkpoint_due = time.monotonic() + _CHECKPOINT_SECONDS
         self._best = self._stored_best()
+        self._warnings = Warnings(world)
         self._log: MetricsLog | None = None
         self._progress: Progress | None = None
 
@@ -54,7 +56,6 @@ class Loop:
         settings, algorithm, world = self._settings, self._algorithm, self._world
         with contextlib.ExitStack() as stack:
             with world.together():
-                envs = stack.enter_context(contextlib.closing(self._task.copies(stock_width=2)))
                 if world.rank == 0:
                     self._log = MetricsLog(self._folder, self.rows)
             if algorithm.steps >= settings.steps or (self._succeeded() and not extended):
@@ -74,7 +75,7 @@ class Loop:
                     seeds = episode_seeds(
                         settings.eval_episodes, settings.seed, Purpose.IN_RUN_EVALUATION, algorithm.steps
                     )
-                    self._record(measure(algorithm.policy, envs, self._task.horizon, seeds, world))
+                    self._record(measure(algorithm.policy, self._task.envs, self._task.horizon, seeds, world))
                     finished, first_evaluation = finished or self._succeeded(), len(self.rows) == 1
                 # Clocks and signals differ between ranks, so they decide together.
                 votes = world.allgather((signals.received, self._checkpoint_is_due(before)))
@@ -92,9 +93,13 @@ class Loop:
             "seconds": round(self._seconds(), 2),
         }
         row |= {name: result[name] for name in ("success_rate", "mean_return", "episodes")}
-        self.rows.append(row | algorithm.losses | {"ranks": self._world.size})
+        self.rows.append(row | algorithm.losses | result["diagnostics"] | {"ranks": self._world.size})
+        self._warnings.check(self.rows[-1], getattr(algorithm, "q_range", None))
         if result["success_rate"] is None and len(self.rows) == len(self._saved["rows"]) + 1:
             self._world.note(NO_FLAG)
+            with self._world.together():
+                if warning := missing_flag_warning(self._task):
+                    self._world.note(warning)
         spread = result["std_return"] if self._settings.best_by == "mean-minus-std" else 0.0
         score = [result["success_rate"] or 0.0, result["mean_return"] - spread]
         with self._world.together():
@@ -124,6 +129,7 @@ class Loop:
 
     def _labelled_policy(self, **extra: object) -> Policy:
         origin = {name: getattr(self._settings, name) for name in ("env", "env_kwargs", "max_episode_steps", "algo")}
+        origin |= {"wrapper": self._settings.wrapper} if self._settings.wrapper else {}
         origin |= {"steps": self._algorithm.steps, "versions": storage.package_versions()}
         return dataclasses.replace(self._algorithm.policy, origin=origin | extra)
 

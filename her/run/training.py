@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from her import algos, storage
+from her import algos, plugins, storage
 from her.engine import comm
 from her.engine.comm import Communicator
 from her.engine.context import Context
 from her.engine.device import choose_device, thread_limit, usable_cores
-from her.envs.lookup import robot_ids
 from her.envs.task import Task
 from her.errors import InputError
 from her.nets.policy import Policy
 from her.run import checkpoint
-from her.run.config import CHANGEABLE, FACTORY, Config, RunSettings, config_text, parse_for, resolve
+from her.run.config import CHANGEABLE, FACTORY, Config, RunSettings, config_text, parse_for, split
 from her.run.folder import CONFIG, RunFolder
 from her.run.loop import Loop
 from her.run.metrics import FILE_NAME as METRICS
 from her.run.metrics import Row, read_metrics
+from her.run.resolution import resolve_new, resolve_stored
 from her.run.signals import StopSignals
 from her.run.trained import warn_of_other_versions
 from her.settings import as_table
@@ -61,19 +61,19 @@ def train_since(config: Config, launched: float) -> Run:
         saved_run, saved_algorithm = saved or (None, None)
 
         with world.together():
-            # A resumed run has all its settings, and must not gain any that a later preset adds.
-            tuned = not config.resume and not _only_named_like_a_robot(given["env"])
-            settings, algorithm_settings = resolve(given, given["env"] if tuned else None)
+            # No preset holds what is needed to make the task and place the ranks.
+            settings = split(given)[0]
             stack.enter_context(thread_limit(settings.threads))
             task = stack.enter_context(contextlib.closing(_task(settings, config)))
-            algorithm_settings = algorithm_settings.for_task(task)
-            record = _record(settings, algorithm_settings, task, saved_run)
             context, device = _context(settings, world)
         _warn_if_crowded(world, settings.threads)
-        for note in task.notes:
-            world.note(note)
+        # A run that ended before its first checkpoint starts again, with the probe's episodes.
+        settings, algorithm_settings, played = (resolve_stored if saved else resolve_new)(given, task, context)
+        with world.together():
+            record = _record(settings, algorithm_settings, task, saved_run)
         algorithm = algos.module(settings.algo).build(algorithm_settings, task, context, saved_algorithm)
-        stack.callback(algorithm.close)
+        if played:
+            algorithm.start_from(played)
         if config.resume and saved_run:
             warn_of_other_versions(saved_run["versions"], world)
             checkpoint.load_experience(config.resume, world, algorithm, saved_run)
@@ -95,10 +95,6 @@ def train_since(config: Config, launched: float) -> Run:
         loop.run(signals, extended=saved_run is not None and settings.steps != saved_run["settings"]["steps"])
     rate = loop.rows[-1]["success_rate"] if loop.rows else None
     return Run(out, algorithm.steps, rate, loop.rows, algorithm.policy)
-
-
-def _only_named_like_a_robot(env_id: str) -> bool:
-    return env_id.startswith(("Fetch", "Hand")) and env_id not in robot_ids()
 
 
 def _resumed(config: Config, folder: Path) -> tuple[dict[str, Any], tuple[State, State] | None]:
@@ -123,7 +119,7 @@ def _resumed(config: Config, folder: Path) -> tuple[dict[str, Any], tuple[State,
 
 def _require_unchanged(new: dict[str, Any], old: dict[str, Any]) -> None:
     for name in sorted((new.keys() & old.keys()) - CHANGEABLE):
-        if new[name] != old[name]:
+        if plugins.without_local_names(new[name]) != plugins.without_local_names(old[name]):
             raise InputError(
                 f"This run has {name} = {old[name]!r}, and a resume cannot make it {new[name]!r}. "
                 f"Start a new run for that. A resume may change: {', '.join(sorted(CHANGEABLE))}."
@@ -134,7 +130,14 @@ def _task(settings: RunSettings, config: Config) -> Task:
     if settings.env == FACTORY and config.factory is None:
         raise InputError("This config comes from a run on an environment factory. Name the task with --env.")
     stock = settings.simulator == "stock"
-    task = Task(config.factory or settings.env, settings.env_kwargs, settings.max_episode_steps, stock)
+    task = Task(
+        config.factory or settings.env,
+        settings.env_kwargs,
+        settings.max_episode_steps,
+        stock,
+        settings.wrapper,
+        settings.copies,
+    )
     if settings.stop_at_success is not None and np.isnan(task.random_episodes(1, task.horizon)[0].success).all():
         raise InputError(
             f"stop_at_success needs a success flag, and {task.name} reports none. "
@@ -160,7 +163,7 @@ def _context(settings: RunSettings, world: Communicator) -> tuple[Context, str]:
         raise InputError(f"learners must be at most the number of ranks, {world.size}, not {learners}.")
     device, description = choose_device(settings.device if world.rank < learners else "cpu", world.local_rank)
     graphs = settings.cuda_graphs and device.type == "cuda"
-    return Context(world, learners, device, settings.seed, graphs), description
+    return Context(world, learners, device, settings.seed, graphs, settings.steps), description
 
 
 def _warn_if_crowded(world: Communicator, threads: int) -> None:

@@ -47,9 +47,10 @@ def render(policy: Policy, task: Task, seeds: Sequence[int], out: Path | None, s
             raise InputError(f"{task.name} cannot be drawn: add {mode!r} to its render_modes, and a render method.")
         raise InputError(f"{task.name} opens no window of its own. Save a video with --out FILE.mp4 or FILE.gif.")
     fps = task.env.metadata.get("render_fps", 25)
+    robot = (task.robot_id or "") if task.is_named else ""  # a factory may not take these arguments
     # Drawn at the wanted size where the task allows it, which is faster than shrinking.
-    view: dict[str, Any] = {"width": size, "height": size} if size and task.robot else {}
-    if task.robot and task.name.startswith(("FetchReach", "FetchPush", "FetchPickAndPlace")):
+    view: dict[str, Any] = {"width": size, "height": size} if size and robot else {}
+    if robot.startswith(("FetchReach", "FetchPush", "FetchPickAndPlace")):
         view["default_camera_config"] = _CLOSE_UP
     with _recorder(out, fps, size) if out else contextlib.nullcontext(_pacer(fps)) as show:
         envs = StockEnvs(lambda: _Filmed(task.make(render_mode=mode, **view), show), 1)

@@ -1,0 +1,93 @@
+"""Tells the user, once each, of the likely reasons why a run is not learning."""
+
+import numpy as np
+
+from her.engine.comm import Communicator
+from her.envs.rollout import play
+from her.envs.task import Task, same_episode
+from her.exploration import scale
+from her.run.metrics import Row
+from her.seeding import Purpose, episode_seeds
+
+_CHECK_STEPS = 30
+_PATIENCE_STEPS, _PATIENCE_UPDATES = 1000, 200
+_RARELY = 0.03  # of episodes
+_AT_CLIP = 0.1  # of the clip's size, so a clip at 0, where a good Q belongs, never counts
+
+
+def task_warnings(task: Task) -> list[str]:
+    """What a few random steps show. The built-in robots need no such check."""
+    if task.robot:
+        return []
+    steps = min(task.horizon, _CHECK_STEPS)
+    first, again = (task.random_episodes(1, steps)[0] for _ in range(2))
+    if any(not np.array_equal(values[0], again.observations[key][0]) for key, values in first.observations.items()):
+        warnings = [
+            f"warning: {task.name}'s reset ignores its seed, so runs cannot be repeated, and episodes that are counted "
+            "as different may be duplicates. Call super().reset(seed=seed), and draw from self.np_random."
+        ]
+        frozen = all((values == values[0]).all() for one in (first, again) for values in one.observations.values())
+    else:
+        warnings = []
+        # Short episodes may match by chance, and some games ignore their first actions.
+        lengths = [steps] * 8 + [min(task.horizon, 500)]
+        frozen = all(_actions_change_nothing(task, trial, length) for trial, length in enumerate(lengths))
+    if frozen:
+        warnings.append(
+            f"warning: actions change nothing in {task.name}: different ones gave the same observations and rewards. "
+            "Check that step applies its action, and that the observation is read afterwards."
+        )
+    return warnings
+
+
+def _actions_change_nothing(task: Task, trial: int, steps: int) -> bool:
+    seeds = episode_seeds(1, trial, Purpose.CHECK)
+    (first,), (second,) = (play(task.single, seeds, steps, task.random_chooser(2 * trial + side)) for side in (0, 1))
+    return same_episode(first, second, tolerance=0)
+
+
+def missing_flag_warning(task: Task) -> str | None:
+    """For a task that reports no success, if its reward shows what success is."""
+    if task.reader.form != "goal" or not task.env.has_wrapper_attr("compute_reward"):
+        return None
+    episodes = task.random_episodes(1, min(task.horizon, _CHECK_STEPS))
+    threshold = scale.success_threshold(task.env, episodes[0], scale.goal_distance(episodes))
+    if threshold is None:
+        return None
+    return (
+        f"warning: {task.name} has no success flag, but one could be inferred: its reward jumps within {threshold:g} "
+        f"of the goal. Set info['is_success'] to whether the distance is below {threshold:g}."
+    )
+
+
+class Warnings:
+    def __init__(self, world: Communicator) -> None:
+        self._world = world
+        self._told: set[str] = set()
+
+    def check(self, row: Row, q_range: tuple[float, float] | None) -> None:
+        """Takes each new row of metrics, and the range that the critic's targets are clipped to."""
+        moved, q = row.get("moved_share"), row.get("mean_q")
+        if (row["success_rate"] or 0) >= 0.5 or (row["steps"] or 0) < _PATIENCE_STEPS:
+            return
+        if moved is not None and moved < _RARELY:
+            self._once(
+                "untouched",
+                f"warning: the object is almost never touched: the achieved goal moved in {moved:.0%} of recent "
+                "episodes, so hindsight has nothing to teach. Name the effector's columns with --effector, start the "
+                "robot nearer to the object, or give --demos.",
+            )
+        if q is not None and q_range and (row["updates"] or 0) >= _PATIENCE_UPDATES:
+            low, high = q_range
+            if any(abs(q - clip) < _AT_CLIP * abs(clip) for clip in q_range):
+                self._once(
+                    "clipped",
+                    f"warning: mean Q is {q:.3g}, at its clip of {low:.3g} to {high:.3g}, so the critic tells the "
+                    "actor little. Widen or leave out --return-min and --return-max. If they are not set, goals are "
+                    "never reached or always held: see relabelled_success in metrics.csv.",
+                )
+
+    def _once(self, kind: str, message: str) -> None:
+        if kind not in self._told:
+            self._told.add(kind)
+            self._world.note(message)

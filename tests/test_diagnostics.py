@@ -1,0 +1,46 @@
+"""The metrics and warnings that say why a run is not learning."""
+
+import gymnasium as gym
+import pytest
+import toys
+from helpers import train
+
+
+def warnings_in(capsys):
+    return [line for line in capsys.readouterr().err.splitlines() if line.startswith("warning")]
+
+
+def test_a_healthy_run_has_the_columns_and_no_warning(tmp_path, capsys):
+    # Only goals met exactly succeed. Of future goals in 12 steps, (1 + 1/2 + ... + 1/12) / 12 are.
+    settings = {"env_kwargs": {"threshold": 1e-9}, "real_goal_share": 0, "batch_size": 400, "random_actions": 1}
+    row = train("toys:Point-v0", tmp_path, steps=480, wrapper="wrappers:Logged", **settings).metrics[-1]
+    assert row["relabelled_success"] == pytest.approx(0.2586, abs=0.04)
+    assert (row["moved_share"], row["info/effort"]) == (pytest.approx(1, abs=0.05), 2)
+    assert row["mean_q"] < 0 < row["final_distance"]
+    assert "info/name" not in row
+    assert warnings_in(capsys) == []
+
+
+def test_saturated_actions_show(tmp_path):
+    calm = train("toys:Point-v0", tmp_path / "calm", steps=96, learning_rate=1e-9)
+    wild = train("toys:Point-v0", tmp_path / "wild", steps=96, learning_rate=0.3, action_penalty=0)
+    assert calm.metrics[-1]["saturated_share"] < 0.1 < 0.8 < wild.metrics[-1]["saturated_share"]
+
+
+class Frozen(toys.Point):
+    def move(self, action):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "words"),
+    [
+        (lambda: gym.wrappers.TimeLimit(Frozen(), 12), {}, "actions change nothing"),
+        ("pushers:OutOfReach-v0", {"steps": 2400}, "almost never touched"),
+        ("toys:Point-v0", {"steps": 1920, "return_min": -0.3, "env_kwargs": {"threshold": 1e-9}}, "at its clip"),
+        ("toys:NoFlag-v0", {}, "could be inferred: its reward jumps within 0.15"),
+    ],
+)
+def test_each_trouble_is_told_once(env, settings, words, tmp_path, capsys):
+    train(env, tmp_path, **{"steps": 960} | settings)
+    assert sum(words in line for line in warnings_in(capsys)) == 1
