@@ -8,7 +8,7 @@ from her.errors import HerError, InputError, Interrupted
 
 if TYPE_CHECKING:
     from her.envs.lookup import make_env
-    from her.nets.loading import load_policy
+    from her.policies.loading import load_policy
     from her.run.config import Config
     from her.run.evaluation import evaluate
     from her.run.training import train
@@ -19,7 +19,7 @@ __all__ = ["Config", "HerError", "InputError", "Interrupted", "evaluate", "load_
 _HOMES = {
     "Config": "her.run.config",
     "evaluate": "her.run.evaluation",
-    "load_policy": "her.nets.loading",
+    "load_policy": "her.policies.loading",
     "make_env": "her.envs.lookup",
     "train": "her.run.training",
 }

@@ -12,9 +12,9 @@ from her import Config, algos
 from her.engine.comm import Communicator
 from her.engine.context import Context
 from her.envs.task import Task
-from her.nets.controls import Controls, joined
-from her.nets.policy import Policy
-from her.nets.reader import Observations
+from her.policies.actions import ActionSpec, joined
+from her.policies.observations import Observations
+from her.policies.policy import Policy
 from her.run.config import resolve
 from her.run.evaluation import measure
 from her.seeding import Purpose, episode_seeds
@@ -24,15 +24,15 @@ from her.seeding import Purpose, episode_seeds
 class Blind(Policy):
     """For a team: uniformly random actions, or without `rng` the actions nearest to 0."""
 
-    controls: list[Controls]
+    action_spec: list[ActionSpec]
     rng: np.random.Generator | None
 
     def choose(self, observations: Observations) -> np.ndarray:
         count = len(next(iter(observations.values())))
-        return np.concatenate([joined([self._action(own) for own in self.controls]) for _ in range(count)])
+        return np.concatenate([joined([self._action(own) for own in self.action_spec]) for _ in range(count)])
 
-    def _action(self, controls: Controls) -> np.ndarray:
-        return controls.sample(self.rng) if self.rng else np.clip(0, *controls)[None]
+    def _action(self, action_spec: ActionSpec) -> np.ndarray:
+        return action_spec.sample(self.rng) if self.rng else np.clip(0, *action_spec)[None]
 
 
 def evaluate_references(run: Path, names: tuple[str, ...], episodes: int, seed: int) -> dict[str, Any]:
@@ -43,10 +43,10 @@ def evaluate_references(run: Path, names: tuple[str, ...], episodes: int, seed: 
         Communicator(),
     )
     agent = algos.module(settings.algo).build(own, task, Context(alone, 1, torch.device("cpu"), settings.seed))
-    controls = list(task.action_spaces.values())
+    action_spec = list(task.action_specs.values())
     policies = {
-        "random": Blind(task.reader, controls, np.random.default_rng(seed)),
-        "do-nothing": Blind(task.reader, controls, None),
+        "random": Blind(task.observation_spec, action_spec, np.random.default_rng(seed)),
+        "do-nothing": Blind(task.observation_spec, action_spec, None),
         "untrained": agent.policy,
     }
     with contextlib.closing(task):

@@ -10,7 +10,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from recipes import BITS, FIGURES, RESULTS, ROOT, SUITE, Recipe
 
-from her.run.curves import find_runs, plot, save_figure
+from her.reports.curves import find_runs, plot, save_figure
 from her.run.metrics import Row, read_metrics
 
 

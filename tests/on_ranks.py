@@ -11,11 +11,11 @@ import toys
 from helpers import CASES, TINY, assert_same_run, saved_episodes, train
 
 import her
+from her.agents.hindsight.batches import BatchLayout
 from her.algos import ddpg_her
 from her.engine import comm
 from her.engine.context import Context
 from her.envs.task import Task
-from her.offpolicy.batches import BatchLayout
 from her.replay.store import unpack
 from her.run.config import resolve
 

@@ -13,8 +13,8 @@ import her
 from her.cli import main
 from her.engine.device import choose_device
 from her.envs import rendering
+from her.reports.curves import Curve, band, find_runs, group_seeds
 from her.run.config import read_config
-from her.run.curves import Curve, band, find_runs, group_seeds
 from her.run.evaluation import wilson_interval
 
 
@@ -89,9 +89,9 @@ def test_wilson_interval(successes, trials, interval):
 
 
 def frames(video):
-    reader = imageio_ffmpeg.read_frames(video)
-    width, height = next(reader)["size"]
-    return np.array([np.frombuffer(frame, np.uint8).reshape(height, width, 3) for frame in reader])
+    observation_spec = imageio_ffmpeg.read_frames(video)
+    width, height = next(observation_spec)["size"]
+    return np.array([np.frombuffer(frame, np.uint8).reshape(height, width, 3) for frame in observation_spec])
 
 
 def test_render_draws_a_robot_without_a_display(reach_run, tmp_path):

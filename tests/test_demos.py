@@ -47,7 +47,7 @@ def test_demonstrations_fill_the_end_of_each_batch_in_the_policys_units(expert):
     agent.cycle()
     shown = np.concatenate([episode.actions for episode in minari.load_dataset("toys/shown-v0")])
     batch = agent._trainer.batches.sample(1, np.random.default_rng(0))[0]
-    actions = agent.policy.controls.to_task_units(batch[:, agent._shapes.layout.action].numpy())
+    actions = agent.policy.action_spec.to_task_units(batch[:, agent._shapes.layout.action].numpy())
     assert (np.abs(actions[:, None] - shown).max(2).min(1) < 1e-5).tolist()[-20:] == [False] * 4 + [True] * 16
 
 

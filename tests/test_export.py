@@ -6,7 +6,7 @@ import pytest
 from helpers import agent_for, run
 
 from her.cli import main
-from her.nets.export import export
+from her.policies.export import export
 
 
 @pytest.mark.parametrize(
@@ -31,8 +31,8 @@ def test_the_exported_policy_gives_the_same_actions(env, settings, tmp_path):
     for count, scale in [(1, 1), (12, 1), (5, 1000)]:  # the last is far past both clips
         inputs = {key: np.float32(scale * rows[:count]) for key, rows in seen.items()}
         (actions,) = session.run(["action"], inputs)
-        assert actions.shape == (count, *policy.controls.low.shape)
-        assert (np.abs(actions - policy.act(inputs)) <= 1e-5 * (policy.controls.high - policy.controls.low)).all()
+        assert actions.shape == (count, *policy.action_spec.low.shape)
+        assert (np.abs(actions - policy.act(inputs)) <= 1e-5 * (policy.action_spec.high - policy.action_spec.low)).all()
 
 
 def test_the_file_needs_only_onnxruntime_and_numpy(point_run, tmp_path):

@@ -7,7 +7,7 @@ from helpers import fix_outputs, small_agent
 import her
 from her.algos.hdqn import Attempt
 from her.envs.rollout import play
-from her.episodic import subgoals
+from her.exploration import subgoals
 
 KEY, DOOR = [15, 15], [1, 15]
 UP, RIGHT, DOWN, LEFT = range(4)
@@ -18,7 +18,7 @@ def walk_through(agent, seed=0):
     to_key = [UP] * 6 + [LEFT] * 6 + [RIGHT] * 3 + [DOWN] * 11 + [RIGHT] * 11 + [DOWN] * 3
     moves = iter(to_key + [UP] * 3 + [LEFT] * 14 + [DOWN] * 3)
     (episode,) = play(agent.envs, [seed], 100, lambda seen: np.array([next(moves)]))
-    return episode, agent.task.reader.features(episode.observations)
+    return episode, agent.task.observation_spec.features(episode.observations)
 
 
 def test_the_key_then_the_door_pay_and_become_subgoals():

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import her
 from her.algos.maddpg import nearest_first
-from her.nets.team_policy import gru
+from her.policies.team_policy import gru
 
 
 def played(kwargs=None, **settings):

@@ -10,11 +10,11 @@ from test_update import set_layers
 
 import her
 from her import algos
+from her.agents.hindsight.batches import BatchLayout
 from her.engine.comm import Communicator
 from her.engine.context import Context
-from her.nets.distributional import quantile_loss
-from her.nets.gaussian import squashed_sample
-from her.offpolicy.batches import BatchLayout
+from her.networks.distributional import quantile_loss
+from her.networks.gaussian import squashed_sample
 
 ALGOS = ["td3", "sac", "tqc"]
 LOG_NORMAL_PEAK = -0.5 * math.log(2 * math.pi)

@@ -57,10 +57,10 @@ def test_hindsight_learns_a_task_that_none_does_not(tmp_path):
 def test_the_whole_action_box_is_used_and_noise_scales_with_it():
     agent = agent_for("toys:LopsidedActions-v0", random_actions=0.5, episodes_per_cycle=50)
     played = agent._collector.collect(agent.policy, 0)  # the task asserts that actions stay inside
-    actions = agent.policy.controls.to_task_units(np.concatenate([episode.actions for episode in played]))
+    actions = agent.policy.action_spec.to_task_units(np.concatenate([episode.actions for episode in played]))
     np.testing.assert_allclose([actions.min(0), actions.max(0)], [[0, -1], [5, 1]], atol=0.1)
     np.testing.assert_allclose(
-        agent.policy.controls.to_task_units(np.array([[0, 0], [0.2, 0.2]])), [[2.5, 0], [3, 0.2]]
+        agent.policy.action_spec.to_task_units(np.array([[0, 0], [0.2, 0.2]])), [[2.5, 0], [3, 0.2]]
     )
 
 

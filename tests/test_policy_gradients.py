@@ -9,8 +9,8 @@ from helpers import SMALL, fix_outputs, small_agent, train
 from numpy.testing import assert_allclose
 
 import her
+from her.agents.baseline.returns import advantages, discounted_sums, hyperbolic_heads
 from her.algos import ppo
-from her.episodic.returns import advantages, discounted_sums, hyperbolic_heads
 
 
 def test_discount_powers_grow_with_the_delay():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from her.replay import store as store_module
 from her.replay.hindsight import Hindsight
 from her.replay.preferences import lifted
-from her.replay.store import Columns, EpisodeStore, Packed, unpack
+from her.replay.store import Columns, Packed, ReplayBuffer, unpack
 
 COLUMNS = Columns(observation=3, goal=2, action=1)
 
@@ -20,7 +20,7 @@ def episode(number, length):
 
 
 def filled(lengths, capacity=40, horizon=8):
-    store = EpisodeStore(COLUMNS, capacity, horizon, torch.device("cpu"))
+    store = ReplayBuffer(COLUMNS, capacity, horizon, torch.device("cpu"))
     store.add([episode(number, length) for number, length in enumerate(lengths)])
     return store
 
@@ -89,7 +89,7 @@ def test_noise_moves_hindsight_goals_alone_and_they_are_scored_where_they_land()
 
 def test_redraws_favour_episodes_that_lift_their_object():
     columns = Columns(observation=1, goal=3, action=1)
-    store = EpisodeStore(columns, 50, 5, torch.device("cpu"), [lifted(3, 0.05, [0, 0, 1])])
+    store = ReplayBuffer(columns, 50, 5, torch.device("cpu"), [lifted(3, 0.05, [0, 0, 1])])
     for heights in [[0, 0, 4, 4, 4, 0], [0, 9, 9, 0, 0, 0], *[[2, 2, 4, 4, 4, 4]] * 8]:  # a lift, a bounce, nudges
         rows = np.zeros((6, columns.width), np.float32)
         rows[:, 3] = np.array(heights) / 100

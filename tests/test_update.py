@@ -8,16 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from her.agents.hindsight.batches import BatchLayout, return_bounds
 from her.algos.ddpg_her import Learner, Settings
 from her.bench.update import flops, paper_learner
 from her.engine.comm import Communicator
 from her.engine.context import Context
 from her.engine.device import thread_limit
 from her.exploration.noise import explore
-from her.nets.inputs import InputRecipe, rotation_between
-from her.nets.mlp import multiply
-from her.nets.normaliser import Normaliser
-from her.offpolicy.batches import BatchLayout, return_bounds
+from her.networks.mlp import multiply
+from her.networks.normaliser import Normaliser
+from her.policies.inputs import InputRecipe, rotation_between
 
 
 def learner_for(layout, device="cpu", seed=0, **settings):
@@ -87,7 +87,7 @@ def test_hand_written_gradients_match_autograd(sizes, demos, seed):
 
 @pytest.mark.parametrize(("threads", "numpy"), [(1, True), (1, False), (2, True)])
 def test_products_of_strided_views_land_in_the_given_buffer(threads, numpy, monkeypatch):
-    monkeypatch.setattr("her.nets.mlp._PREFER_NUMPY", numpy)
+    monkeypatch.setattr("her.networks.mlp._PREFER_NUMPY", numpy)
     left, right, out = torch.tensor([[1.0, 2, 9], [3, 4, 9]])[:, :2], torch.tensor([[1.0, 10]]).T, torch.zeros(2, 1)
     with thread_limit(threads):
         assert multiply(left, right, out) is out
@@ -147,14 +147,14 @@ def test_an_update_stays_on_its_device_and_allocates_nothing(demos):
 
 @pytest.mark.parametrize("env", ["FetchPush-v4", "HandManipulatePenRotate-v1"])
 def test_robot_replay_and_relabelling_stay_on_the_device(env):
-    from her.offpolicy.batches import Batches
-    from her.replay.store import EpisodeStore, Packed
+    from her.agents.hindsight.batches import Batches
+    from her.replay.store import Packed, ReplayBuffer
 
     agent = agent_for(env)
     shapes, meta = agent._shapes, torch.device("meta")
-    store = EpisodeStore(shapes.columns, 100, 10, meta)
+    store = ReplayBuffer(shapes.columns, 100, 10, meta)
     store.add([Packed(np.zeros((11, shapes.columns.width), np.float32), [])])
-    batches, rng = Batches(agent._settings, shapes, agent._judge, store), np.random.default_rng(0)
+    batches, rng = Batches(agent._settings, shapes, agent._reward_function, store), np.random.default_rng(0)
     batches.normaliser.update(batches.newest_features(10, rng), Communicator())
     sample = batches.sample(3, rng)
     assert (sample.device, sample.shape) == (meta, (3, 64, shapes.layout.width))

@@ -15,8 +15,8 @@ import her
 from her.algos import dqn
 from her.algos.ddpg import ornstein_uhlenbeck
 from her.envs.rollout import play
-from her.nets.distributional import projected
-from her.nets.layered import ConvNet
+from her.networks.distributional import projected
+from her.networks.layered import ConvNet
 from her.replay.steps import Batch, n_step
 
 

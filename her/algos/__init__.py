@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Protocol
 
-from her.nets.policy import Policy
+from her.policies.policy import Policy
 from her.storage import State
 
 

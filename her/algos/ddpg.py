@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from her.agents.baseline.agent import BaselineAgent, Chooser
+from her.agents.baseline.schedules import linear
+from her.agents.baseline.settings import ReplaySettings
 from her.engine.context import Context
 from her.envs import fit
 from her.envs.rollout import Episode
 from her.envs.task import Task
-from her.episodic.agent import Agent, Chooser
-from her.episodic.schedules import linear
-from her.episodic.settings import ReplaySettings
-from her.nets.plain_policy import PlainPolicy
-from her.nets.reader import Observations, normalised
+from her.policies.observations import Observations, normalised
+from her.policies.plain_policy import PlainPolicy
 from her.replay.steps import Batch
 from her.replay.store import Columns
 from her.settings import setting, with_default
@@ -46,12 +46,12 @@ def ornstein_uhlenbeck(noise: np.ndarray, pull: float, size: float, rng: np.rand
     return (1 - pull) * noise + size * rng.standard_normal(noise.shape)
 
 
-class Ddpg(Agent):
+class Ddpg(BaselineAgent):
     """Actions are in [-1, 1] everywhere but on their way into the task."""
 
     def __init__(self, settings: Settings, task: Task, context: Context, saved: State | None) -> None:
         super().__init__(settings, task, context, saved)
-        (width,), actions = task.reader.feature_shape, task.controls.size
+        (width,), actions = task.observation_spec.feature_shape, task.action_spec.size
         self.settings, self.actor, self.critic = settings, self.mlp(width, actions, 0.01), self.mlp(width + actions, 1)
         self.actor_optimiser = self.optimiser("actor", [self.actor], with_targets=True)
         self.critic_optimiser = self.optimiser("critic", [self.critic], with_targets=True)
@@ -59,7 +59,9 @@ class Ddpg(Agent):
 
     def snapshot(self) -> PlainPolicy:
         task = self.task
-        return PlainPolicy(task.reader, task.controls, *self.mean_and_std(), self.actor.arrays(), squashed=True)
+        return PlainPolicy(
+            task.observation_spec, task.action_spec, *self.mean_and_std(), self.actor.arrays(), squashed=True
+        )
 
     def explore(self, rng: np.random.Generator) -> list[Episode]:
         settings, policy = self.settings, self.policy
@@ -67,7 +69,7 @@ class Ddpg(Agent):
         self.report(noise=size)
 
         def new_chooser() -> Chooser:
-            noise = np.zeros((1, policy.controls.size))
+            noise = np.zeros((1, policy.action_spec.size))
 
             def choose(observations: Observations) -> np.ndarray:
                 noise[:] = ornstein_uhlenbeck(noise, settings.noise_pull, size, rng)
@@ -76,10 +78,13 @@ class Ddpg(Agent):
 
             return choose
 
-        return self.play(new_chooser, policy.controls.to_task_units, alone=True)
+        return self.play(new_chooser, policy.action_spec.to_task_units, alone=True)
 
     def learn(self, episodes: list[Episode], rng: np.random.Generator) -> None:
-        settings, features = self.settings, [self.task.reader.features(episode.observations) for episode in episodes]
+        settings, features = (
+            self.settings,
+            [self.task.observation_spec.features(episode.observations) for episode in episodes],
+        )
         for episode, seen in zip(episodes, features, strict=True):
             self.memory.add_steps(seen, episode.actions, episode.rewards, episode.ends)
         self.observe(features)

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from her.agents.hindsight.agent import HindsightAgent
+from her.agents.hindsight.batches import BatchLayout
+from her.agents.hindsight.cloning import cloning_loss
+from her.agents.hindsight.settings import HindsightSettings
 from her.engine.context import Context
 from her.engine.flat import FlatAdam, FlatParameters, training_tensors
 from her.engine.graphs import prepared
 from her.envs.task import Task
-from her.nets.mlp import Mlp, MlpPass
-from her.offpolicy.agent import HindsightAgent
-from her.offpolicy.batches import BatchLayout
-from her.offpolicy.cloning import cloning_loss
-from her.offpolicy.settings import HindsightSettings
+from her.networks.mlp import Mlp, MlpPass
 from her.seeding import Purpose, stream
 from her.storage import State
 

@@ -9,22 +9,22 @@ from typing import Literal, Self
 
 import numpy as np
 
+from her.agents.baseline import schedules
+from her.agents.baseline.agent import BaselineAgent
+from her.agents.baseline.q_learning import QLearner, epsilon_greedy
+from her.agents.baseline.settings import EpsilonSettings
 from her.engine.context import Context
 from her.envs import fit
 from her.envs.rollout import Episode
 from her.envs.task import Task
-from her.episodic import schedules
-from her.episodic.agent import Agent
-from her.episodic.q_learning import QLearner, epsilon_greedy
-from her.episodic.settings import EpsilonSettings
 from her.errors import InputError
-from her.nets.layered import ConvNet
-from her.nets.mlp import Mlp
-from her.nets.plain_policy import PlainPolicy
-from her.nets.reader import Observations, normalised
-from her.replay.audit import Auditor
+from her.networks.layered import ConvNet
+from her.networks.mlp import Mlp
+from her.policies.observations import Observations, normalised
+from her.policies.plain_policy import PlainPolicy
 from her.replay.hindsight import Hindsight, Strategy
 from her.replay.store import Columns
+from her.rewards.check import RewardCheck
 from her.settings import setting, with_default
 from her.storage import State
 
@@ -55,8 +55,8 @@ class Settings(EpsilonSettings):
 
     def for_task(self, task: Task) -> Self:
         fit.require(task, "dqn", actions="discrete", images=True)
-        image, scored = task.reader.form == "image", task.env.has_wrapper_attr("compute_reward")
-        relabel = self.relabel or ("future" if task.reader.form == "goal" and scored else "none")
+        image, scored = task.observation_spec.form == "image", task.env.has_wrapper_attr("compute_reward")
+        relabel = self.relabel or ("future" if task.observation_spec.form == "goal" and scored else "none")
         if relabel != "none":
             fit.require(task, "Hindsight", goals=True)
             if (self.n_step or 1) > 1 or self.clip_rewards or self.life_loss_ends:
@@ -105,14 +105,14 @@ def build(settings: Settings, task: Task, context: Context, saved: State | None 
     return Dqn(settings, task, context, saved).ready()
 
 
-class Dqn(Agent):
+class Dqn(BaselineAgent):
     def __init__(self, settings: Settings, task: Task, context: Context, saved: State | None) -> None:
         super().__init__(settings, task, context, saved)
-        self.settings, self.frames, shape = settings, settings.frames or 1, task.reader.feature_shape
+        self.settings, self.frames, shape = settings, settings.frames or 1, task.observation_spec.feature_shape
         self.support: list[float] = []
         if settings.value_distribution == "categorical":
             self.support = np.linspace(settings.return_min or 0, settings.return_max or 0, settings.atoms).tolist()
-        image, outputs = task.reader.form == "image", task.controls.size * (len(self.support) or 1)
+        image, outputs = task.observation_spec.form == "image", task.action_spec.size * (len(self.support) or 1)
         self.network: ConvNet | Mlp = (
             ConvNet(shape, self.frames, [*settings.hidden, outputs], self.weights_rng)
             if image
@@ -121,23 +121,25 @@ class Dqn(Agent):
         support = self.tensor(np.array(self.support)) if self.support else None
         self.learner = QLearner(self, "critic", self.network, settings, support)
 
-        self.auditor, hindsight, columns = None, None, Columns(0 if image else shape[0], 0, 1)
+        self.reward_check, hindsight, columns = None, None, Columns(0 if image else shape[0], 0, 1)
         if settings.relabel and settings.relabel != "none":
             with self.world.together():
-                self.auditor = Auditor(task, settings.trust_reward)
-                self.auditor.check_at_start()
-            self.auditor.judge.adopt([saved["findings"]] if saved else [])
-            hindsight = Hindsight(self.auditor.judge, settings.relabel, settings.relabel_k, 0)
+                self.reward_check = RewardCheck(task, settings.trust_reward)
+                self.reward_check.check_at_start()
+            self.reward_check.reward_function.adopt([saved["findings"]] if saved else [])
+            hindsight = Hindsight(self.reward_check.reward_function, settings.relabel, settings.relabel_k, 0)
             columns = Columns(math.prod(task.shapes["observation"]), math.prod(task.shapes["desired_goal"]), 1)
         options = {"frame_shape": shape if image else None, "priority": settings.priority_alpha * settings.prioritised}
         self.memory = self.replay("steps", columns, settings.replay_size, hindsight=hindsight, **options)
 
     def state(self) -> State:
-        return super().state() | ({"findings": self.auditor.judge.findings} if self.auditor else {})
+        return super().state() | ({"findings": self.reward_check.reward_function.findings} if self.reward_check else {})
 
     def snapshot(self) -> PlainPolicy:
         network, task = self.network, self.task
-        policy = functools.partial(PlainPolicy, task.reader, task.controls, *self.mean_and_std(), support=self.support)
+        policy = functools.partial(
+            PlainPolicy, task.observation_spec, task.action_spec, *self.mean_and_std(), support=self.support
+        )
         if isinstance(network, Mlp):
             return policy(network.arrays())
         front = network.convolutions()
@@ -150,13 +152,13 @@ class Dqn(Agent):
             inputs = policy.inputs(observations)
             epsilon = self.settings.epsilon(max(itertools.islice(played, len(inputs))))
             if epsilon == 1:  # spares the network
-                return rng.integers(policy.controls.size, size=len(inputs))
+                return rng.integers(policy.action_spec.size, size=len(inputs))
             return epsilon_greedy(policy.outputs(inputs), epsilon, rng)
 
         self.report(epsilon=self.settings.epsilon(self.steps))
-        episodes = self.play(lambda: choose, policy.controls.to_task_units, alone=policy.remembers)
-        if self.auditor:
-            self.auditor.audit(episodes)
+        episodes = self.play(lambda: choose, policy.action_spec.to_task_units, alone=policy.remembers)
+        if self.reward_check:
+            self.reward_check.check(episodes)
         return episodes
 
     def learn(self, episodes: list[Episode], rng: np.random.Generator) -> None:
@@ -172,21 +174,24 @@ class Dqn(Agent):
         self.updates += count
 
     def store(self, episodes: list[Episode]) -> None:
-        settings, features = self.settings, [self.task.reader.features(episode.observations) for episode in episodes]
+        settings, features = (
+            self.settings,
+            [self.task.observation_spec.features(episode.observations) for episode in episodes],
+        )
         self.observe(features)
-        if self.auditor:
-            self.auditor.share(self.world)
+        if self.reward_check:
+            self.reward_check.share(self.world)
         with self.world.together():
             for episode, seen in zip(episodes, features, strict=True):
-                if self.auditor:
-                    self.memory.add(self.auditor.pack(episode, self.memory.columns))
+                if self.reward_check:
+                    self.memory.add(self.reward_check.pack(episode, self.memory.columns))
                 else:
                     rewards, ends = settings.learned_rewards(episode), settings.learned_ends(episode)
                     self.memory.add_steps(seen, episode.actions, rewards, ends)
 
     def inputs(self, mean_and_std: tuple[np.ndarray, np.ndarray], seen: np.ndarray) -> np.ndarray:
-        if self.auditor:  # replay holds the goals apart, to replace them
+        if self.reward_check:  # replay holds the goals apart, to replace them
             columns = self.memory.columns
             spans = zip(self.task.shapes, (columns.observation, columns.achieved, columns.desired), strict=True)
-            seen = self.task.reader.features({key: seen[:, 0, span] for key, span in spans})
+            seen = self.task.observation_spec.features({key: seen[:, 0, span] for key, span in spans})
         return normalised(seen, *mean_and_std)

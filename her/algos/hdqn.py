@@ -9,18 +9,18 @@ import numpy as np
 from gymnasium import spaces
 from torch import Tensor
 
+from her.agents.baseline.agent import BaselineAgent, Chooser
+from her.agents.baseline.q_learning import QLearner, epsilon_greedy
+from her.agents.baseline.schedules import linear
+from her.agents.baseline.settings import EpsilonSettings
 from her.engine.context import Context
 from her.envs import fit
 from her.envs.rollout import Episode, play
 from her.envs.task import Task
-from her.episodic import subgoals
-from her.episodic.agent import Agent, Chooser
-from her.episodic.q_learning import QLearner, epsilon_greedy
-from her.episodic.schedules import linear
-from her.episodic.settings import EpsilonSettings
 from her.errors import InputError
-from her.nets.reader import Observations
-from her.nets.subgoal_policy import SubgoalPolicy
+from her.exploration import subgoals
+from her.policies.observations import Observations
+from her.policies.subgoal_policy import SubgoalPolicy
 from her.replay.hindsight import Hindsight
 from her.replay.store import Columns, Ending
 from her.seeding import Purpose, episode_seeds, stream
@@ -82,12 +82,12 @@ class Attempt(NamedTuple):
     goal: np.ndarray
 
 
-class IntrinsicJudge:
+class IntrinsicReward:
     """The controller's reward: -1 a step until the subgoal is reached, which ends its task."""
 
     reads_info = False
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: BaselineAgent) -> None:
         self._agent = agent
 
     def __call__(self, achieved: Tensor, goal: Tensor, infos: list[str]) -> tuple[Tensor, Tensor]:
@@ -95,13 +95,17 @@ class IntrinsicJudge:
         return reached.float() - 1, reached
 
 
-class Hdqn(Agent):
-    KEPT = ("visited", "visits", "centres", "anomalies", "reward_moments", "meta_start")
+class Hdqn(BaselineAgent):
+    SAVED = ("visited", "visits", "centres", "anomalies", "reward_moments", "meta_start")
     policy: SubgoalPolicy
 
     def __init__(self, settings: Settings, task: Task, context: Context, saved: State | None) -> None:
         super().__init__(settings, task, context, saved)
-        (width,), self.settings, self.radius = task.reader.feature_shape, settings, settings.reach_radius or 0.0
+        (width,), self.settings, self.radius = (
+            task.observation_spec.feature_shape,
+            settings,
+            settings.reach_radius or 0.0,
+        )
         self.position = fit.position_indices(task, settings.position_indices, width)
         dimensions = len(self.position)
         self.visited = self.centres = self.anomalies = np.zeros((0, dimensions), np.float32)
@@ -109,12 +113,12 @@ class Hdqn(Agent):
         self.meta_start = settings.controller_steps  # of its annealing
         self.attempts: list[list[Attempt]] = []  # of this cycle's episodes
 
-        self.controller = self.mlp(width + 2 * dimensions, task.controls.size)
+        self.controller = self.mlp(width + 2 * dimensions, task.action_spec.size)
         self.wandering = settings.clusters + settings.anomalies  # a last choice, never a greedy one: a random place
         self.meta = self.mlp(width, self.wandering + 1)
         self.controller_learner = QLearner(self, "controller", self.controller, settings)
         self.meta_learner = QLearner(self, "meta", self.meta, settings)
-        hindsight = Hindsight(IntrinsicJudge(self), "future", k=2, real_goal_share=0.3)
+        hindsight = Hindsight(IntrinsicReward(self), "future", k=2, real_goal_share=0.3)
         self.memory = self.replay("steps", Columns(width, dimensions, 1), settings.replay_size, hindsight=hindsight)
         # Short, because what a choice achieves changes as the controller learns.
         self.meta_memory = self.replay("subgoals", Columns(width, 0, 1), -(-settings.replay_size // 50))
@@ -122,8 +126,8 @@ class Hdqn(Agent):
     def snapshot(self) -> SubgoalPolicy:
         found = np.concatenate([self.centres, self.anomalies])
         return SubgoalPolicy(
-            self.task.reader,
-            self.task.controls,
+            self.task.observation_spec,
+            self.task.action_spec,
             self.controller.arrays(),
             self.meta.arrays(),
             *self.mean_and_std(),
@@ -159,7 +163,7 @@ class Hdqn(Agent):
             clock = itertools.count()
 
             def choose(observations: Observations) -> np.ndarray:
-                features, now = policy.reader.features(observations), next(clock)
+                features, now = policy.observation_spec.features(observations), next(clock)
                 late = not attempts or now - attempts[-1].start >= settings.subgoal_steps
                 if late or policy.reached(features[0, self.position], attempts[-1].goal):
                     attempts.append(Attempt(now, *self.next_subgoal(features, meta_epsilon, rng)))
@@ -167,7 +171,7 @@ class Hdqn(Agent):
 
             return choose
 
-        return self.play(new_chooser, policy.controls.to_task_units, alone=True)
+        return self.play(new_chooser, policy.action_spec.to_task_units, alone=True)
 
     def next_subgoal(self, features: np.ndarray, epsilon: float, rng: np.random.Generator) -> tuple[int, np.ndarray]:
         if rng.random() >= epsilon:
@@ -182,7 +186,10 @@ class Hdqn(Agent):
         return choice, self.policy.subgoals[choice]
 
     def learn(self, episodes: list[Episode], rng: np.random.Generator) -> None:
-        settings, features = self.settings, [self.task.reader.features(episode.observations) for episode in episodes]
+        settings, features = (
+            self.settings,
+            [self.task.observation_spec.features(episode.observations) for episode in episodes],
+        )
         for parts in zip(episodes, features, self.attempts, strict=True):
             self.store(*parts)
         self.observe(features)
@@ -246,7 +253,9 @@ class Hdqn(Agent):
             goal = self.visited[seed // 4 % len(self.visited), None]
             alone = dataclasses.replace(policy, subgoals=goal)
             (episode,) = play(self.envs, [seed], horizon, alone.choose)
-            successes += policy.reached(policy.reader.features(episode.observations)[:, self.position], goal).any()
+            successes += policy.reached(
+                policy.observation_spec.features(episode.observations)[:, self.position], goal
+            ).any()
         return successes / len(seeds)
 
     def crossed(self, every: int) -> bool:

@@ -10,18 +10,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from her.agents.baseline.agent import BaselineAgent
+from her.agents.baseline.settings import ReplaySettings
 from her.engine.context import Context
 from her.envs import fit
 from her.envs.lookup import import_user_module
 from her.envs.rollout import Episode
 from her.envs.task import Task
-from her.episodic.agent import Agent
-from her.episodic.settings import ReplaySettings
 from her.errors import InputError
-from her.nets.controls import joined
-from her.nets.layered import RecurrentNet
-from her.nets.reader import Observations, normalised
-from her.nets.team_policy import TeamPolicy
+from her.networks.layered import RecurrentNet
+from her.policies.actions import joined
+from her.policies.observations import Observations, normalised
+from her.policies.team_policy import TeamPolicy
 from her.replay.steps import Batch
 from her.replay.store import Columns
 from her.settings import setting, with_default
@@ -63,7 +63,7 @@ def build(settings: Settings, task: Task, context: Context, saved: State | None 
 
 
 def feature_widths(task: Task) -> list[int]:
-    return [task.reader.encoded(agent, blank).size for agent, blank in task.reader.blank().items()]
+    return [task.observation_spec.encoded(agent, blank).size for agent, blank in task.observation_spec.blank().items()]
 
 
 def load_rule(name: str) -> Callable[..., Any]:
@@ -91,19 +91,19 @@ class Moment(NamedTuple):
     order: Tensor | None  # [n, agents, seen]: whom each critic sees, if only the nearest
 
 
-class Maddpg(Agent):
+class Maddpg(BaselineAgent):
     """Actions are in [-1, 1] or one-hot everywhere but on their way into the task."""
 
     policy: TeamPolicy
 
     def __init__(self, settings: Settings, task: Task, context: Context, saved: State | None) -> None:
         super().__init__(settings, task, context, saved)
-        self.settings, self.controls = settings, list(task.action_spaces.values())
-        self.widths, self.sizes = feature_widths(task), [controls.size for controls in self.controls]
-        count, self.rule = len(self.controls), load_rule(settings.rule) if settings.rule else None
+        self.settings, self.action_spec = settings, list(task.action_specs.values())
+        self.widths, self.sizes = feature_widths(task), [action_spec.size for action_spec in self.action_spec]
+        count, self.rule = len(self.action_spec), load_rule(settings.rule) if settings.rule else None
         roles = [
             (re.sub(r"_?\d+$", "", name) if settings.share_roles else name, width, own.size, own.discrete)
-            for (name, own), width in zip(task.action_spaces.items(), self.widths, strict=True)
+            for (name, own), width in zip(task.action_specs.items(), self.widths, strict=True)
         ]
         distinct = list(dict.fromkeys(roles))
         self.network_of = [distinct.index(role) for role in roles]
@@ -125,16 +125,18 @@ class Maddpg(Agent):
 
     def snapshot(self) -> TeamPolicy:
         task, actors, window = self.task, [actor.arrays() for actor in self.actors], self.settings.window
-        return TeamPolicy(task.reader, task.action_spaces, *self.mean_and_std(), actors, self.network_of, window)
+        return TeamPolicy(
+            task.observation_spec, task.action_specs, *self.mean_and_std(), actors, self.network_of, window
+        )
 
     def explore(self, rng: np.random.Generator) -> list[Episode]:
         learning = self.steps >= self.settings.warm_up
 
         def choose(observations: Observations) -> np.ndarray:
             actions = []
-            for controls, x in zip(self.controls, self.policy.outputs(observations), strict=True):
-                if controls.discrete:
-                    actions.append(np.eye(controls.size)[(x * learning + rng.gumbel(size=x.shape)).argmax(1)])
+            for action_spec, x in zip(self.action_spec, self.policy.outputs(observations), strict=True):
+                if action_spec.discrete:
+                    actions.append(np.eye(action_spec.size)[(x * learning + rng.gumbel(size=x.shape)).argmax(1)])
                 else:
                     noisy = rng.normal(np.tanh(x), self.settings.noise) if learning else rng.uniform(-1, 1, x.shape)
                     actions.append(noisy.clip(-1, 1))
@@ -146,11 +148,14 @@ class Maddpg(Agent):
         return self.play(lambda: choose, decode, alone=self.policy.remembers)
 
     def in_task_units(self, actions: Sequence[np.ndarray]) -> list[np.ndarray]:
-        pairs = zip(self.controls, actions, strict=True)
-        return [controls.to_task_units(x.argmax(1) if controls.discrete else x) for controls, x in pairs]
+        pairs = zip(self.action_spec, actions, strict=True)
+        return [action_spec.to_task_units(x.argmax(1) if action_spec.discrete else x) for action_spec, x in pairs]
 
     def learn(self, episodes: list[Episode], rng: np.random.Generator) -> None:
-        settings, features = self.settings, [self.task.reader.features(episode.observations) for episode in episodes]
+        settings, features = (
+            self.settings,
+            [self.task.observation_spec.features(episode.observations) for episode in episodes],
+        )
         for episode, seen in zip(episodes, features, strict=True):
             each = [np.array([info[key] for info in episode.infos]) for key in ("rewards", "acted", "continues")]
             self.memory.add_steps(seen, np.concatenate([episode.actions, *each], 1), episode.rewards, episode.ends)
@@ -214,12 +219,12 @@ class Maddpg(Agent):
     def actions(self, outputs: Sequence[Tensor], rng: np.random.Generator | None = None) -> list[Tensor]:
         """Discrete ones are the likeliest, or with `rng` a Gumbel sample that has its softmax's gradient."""
         actions = []
-        for controls, x in zip(self.controls, outputs, strict=True):
-            if not controls.discrete:
+        for action_spec, x in zip(self.action_spec, outputs, strict=True):
+            if not action_spec.discrete:
                 actions.append(x.tanh())
                 continue
             soft = (x + self.tensor(rng.gumbel(size=x.shape)) if rng else x).softmax(1)
-            actions.append(functional.one_hot(soft.argmax(1), controls.size) + (soft - soft.detach()))
+            actions.append(functional.one_hot(soft.argmax(1), action_spec.size) + (soft - soft.detach()))
         return actions
 
     def blocks(self, moment: Moment, actions: Sequence[Tensor]) -> list[Tensor]:

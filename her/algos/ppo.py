@@ -7,18 +7,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from her.agents.baseline.agent import BaselineAgent
+from her.agents.baseline.returns import advantages, discounted_sums, hyperbolic_heads
+from her.agents.baseline.settings import NetworkSettings
+from her.agents.baseline.stochastic import StochasticActor
 from her.engine.context import Context
 from her.envs import fit
 from her.envs.rollout import Episode
 from her.envs.task import Task
-from her.episodic.agent import Agent
-from her.episodic.returns import advantages, discounted_sums, hyperbolic_heads
-from her.episodic.settings import NetworkSettings
-from her.episodic.stochastic import StochasticActor
 from her.errors import InputError
-from her.nets.distributional import projected, quantile_loss
-from her.nets.plain_policy import PlainPolicy
-from her.nets.reader import normalised
+from her.networks.distributional import projected, quantile_loss
+from her.policies.observations import normalised
+from her.policies.plain_policy import PlainPolicy
 from her.settings import setting, with_default
 from her.storage import State
 
@@ -62,11 +62,11 @@ def policy_loss(log_ratio: Tensor, advantage: Tensor, entropy: Tensor, settings:
 
 
 class Critic(nn.Module):
-    def __init__(self, agent: Agent, settings: Settings) -> None:
+    def __init__(self, agent: BaselineAgent, settings: Settings) -> None:
         super().__init__()
         self._kind, self._clip = settings.value_distribution, settings.value_clip
         self._atoms = 1 if self._kind == "none" else settings.atoms
-        self.mlp = agent.mlp(agent.task.reader.feature_shape[0], settings.value_heads * self._atoms)
+        self.mlp = agent.mlp(agent.task.observation_spec.feature_shape[0], settings.value_heads * self._atoms)
         # With ReLU, a negative value grows with the input, so that every new state looks bad and is avoided.
         self.mlp.activation = torch.tanh
         self._support = agent.tensor(np.linspace(-_VALUE_LIMIT, _VALUE_LIMIT, self._atoms))
@@ -91,8 +91,8 @@ class Critic(nn.Module):
         return errors.mean()
 
 
-class Ppo(Agent):
-    KEPT = ("return_moments",)
+class Ppo(BaselineAgent):
+    SAVED = ("return_moments",)
 
     def __init__(self, settings: Settings, task: Task, context: Context, saved: State | None) -> None:
         super().__init__(settings, task, context, saved)
@@ -111,7 +111,10 @@ class Ppo(Agent):
         return self.actor.explore(self, rng)
 
     def learn(self, episodes: list[Episode], rng: np.random.Generator) -> None:
-        settings, features = self.settings, [self.task.reader.features(episode.observations) for episode in episodes]
+        settings, features = (
+            self.settings,
+            [self.task.observation_spec.features(episode.observations) for episode in episodes],
+        )
         # With the normaliser that the episodes were played with, so that the first ratios are 1.
         inputs = [self.tensor(normalised(rows, self.policy.mean, self.policy.std)) for rows in features]
         advantage, targets, old_values = self.estimates(episodes, inputs)

@@ -6,16 +6,16 @@ from typing import Self
 
 import numpy as np
 
+from her.agents.baseline.agent import BaselineAgent
+from her.agents.baseline.returns import discounted_sums
+from her.agents.baseline.settings import NetworkSettings
+from her.agents.baseline.stochastic import StochasticActor
 from her.engine.context import Context
 from her.envs import fit
 from her.envs.rollout import Episode
 from her.envs.task import Task
-from her.episodic.agent import Agent
-from her.episodic.returns import discounted_sums
-from her.episodic.settings import NetworkSettings
-from her.episodic.stochastic import StochasticActor
-from her.nets.plain_policy import PlainPolicy
-from her.nets.reader import normalised
+from her.policies.observations import normalised
+from her.policies.plain_policy import PlainPolicy
 from her.settings import setting, with_default
 from her.storage import State
 
@@ -41,8 +41,8 @@ def build(settings: Settings, task: Task, context: Context, saved: State | None 
     return Reinforce(settings, task, context, saved).ready()
 
 
-class Reinforce(Agent):
-    KEPT = ("baseline", "cap")
+class Reinforce(BaselineAgent):
+    SAVED = ("baseline", "cap")
 
     def __init__(self, settings: Settings, task: Task, context: Context, saved: State | None) -> None:
         super().__init__(settings, task, context, saved)
@@ -61,7 +61,7 @@ class Reinforce(Agent):
         settings = self.settings
         returns = [discounted_sums(episode.rewards, settings.gamma) for episode in episodes]
         advantage = np.concatenate(self.less_baseline(returns))
-        features = [self.task.reader.features(episode.observations)[:-1] for episode in episodes]
+        features = [self.task.observation_spec.features(episode.observations)[:-1] for episode in episodes]
         inputs = self.tensor(normalised(np.concatenate(features), self.policy.mean, self.policy.std))
         logs, entropy = self.actor(inputs, self.tensor(np.concatenate([episode.actions for episode in episodes])))
         loss = -(logs * self.tensor(advantage)).mean()

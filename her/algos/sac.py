@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from her.agents.hindsight.agent import HindsightAgent
+from her.agents.hindsight.batches import BatchLayout
+from her.agents.hindsight.learner import Learner
+from her.agents.hindsight.soft import SoftSettings, soft_actor_loss
 from her.engine.context import Context
 from her.envs.task import Task
-from her.nets.gaussian import squashed_sample
-from her.offpolicy.agent import HindsightAgent
-from her.offpolicy.autograd import AutogradLearner
-from her.offpolicy.batches import BatchLayout
-from her.offpolicy.soft import SoftSettings, soft_actor_loss
+from her.networks.gaussian import squashed_sample
 from her.storage import State
 
 PRESETS = "hindsight"
@@ -27,7 +27,7 @@ def build(settings: Settings, task: Task, context: Context, saved: State | None 
     return HindsightAgent(settings, task, context, lambda layout: Learner(settings, layout, context), saved, critics=2)
 
 
-class Learner(AutogradLearner):
+class Learner(Learner):
     def __init__(self, settings: Settings, layout: BatchLayout, context: Context) -> None:
         log_temperature = torch.tensor(math.log(settings.temperature))
         super().__init__(settings, layout, context, [1, 1], 2 * layout.action_size, extra=[log_temperature])

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from her.agents.hindsight.agent import HindsightAgent
+from her.agents.hindsight.batches import BatchLayout
+from her.agents.hindsight.learner import Learner
+from her.agents.hindsight.settings import HindsightSettings
 from her.engine.context import Context
 from her.envs.task import Task
-from her.offpolicy.agent import HindsightAgent
-from her.offpolicy.autograd import AutogradLearner
-from her.offpolicy.batches import BatchLayout
-from her.offpolicy.settings import HindsightSettings
 from her.settings import setting
 from her.storage import State
 
@@ -27,7 +27,7 @@ def build(settings: Settings, task: Task, context: Context, saved: State | None 
     return HindsightAgent(settings, task, context, lambda layout: Learner(settings, layout, context), saved, critics=2)
 
 
-class Learner(AutogradLearner):
+class Learner(Learner):
     def __init__(self, settings: Settings, layout: BatchLayout, context: Context) -> None:
         super().__init__(settings, layout, context, critic_outputs=[1, 1], actor_outputs=layout.action_size)
         self._noise_scale, self._noise_clip = settings.target_noise, settings.target_noise_clip

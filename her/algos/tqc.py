@@ -7,15 +7,15 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from her.agents.hindsight.agent import HindsightAgent
+from her.agents.hindsight.batches import BatchLayout
+from her.agents.hindsight.learner import Learner
+from her.agents.hindsight.soft import SoftSettings, soft_actor_loss
 from her.engine.context import Context
 from her.envs.task import Task
 from her.errors import InputError
-from her.nets.distributional import quantile_loss
-from her.nets.gaussian import squashed_sample
-from her.offpolicy.agent import HindsightAgent
-from her.offpolicy.autograd import AutogradLearner
-from her.offpolicy.batches import BatchLayout
-from her.offpolicy.soft import SoftSettings, soft_actor_loss
+from her.networks.distributional import quantile_loss
+from her.networks.gaussian import squashed_sample
 from her.settings import setting
 from her.storage import State
 
@@ -40,7 +40,7 @@ def build(settings: Settings, task: Task, context: Context, saved: State | None 
     )
 
 
-class Learner(AutogradLearner):
+class Learner(Learner):
     def __init__(self, settings: Settings, layout: BatchLayout, context: Context) -> None:
         count, log_temperature = settings.quantiles, torch.tensor(math.log(settings.temperature))
         super().__init__(
@@ -48,14 +48,14 @@ class Learner(AutogradLearner):
         )
         self._target_entropy = settings.target_entropy * layout.action_size
         self._levels = ((torch.arange(count, device=context.device) + 0.5) / count).repeat(settings.critics)
-        self._kept = (count - settings.dropped_quantiles) * settings.critics
+        self._saved_names = (count - settings.dropped_quantiles) * settings.critics
 
     def critic_loss(self, batch: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         with torch.no_grad():
             next_inputs = batch[:, self.layout.next_inputs]
             next_action, log_density = squashed_sample(self.actor(next_inputs), noise)
             pooled = self.outputs(self.target_critics, next_inputs, next_action).sort(1).values
-            targets = self.backed_up(batch, pooled[:, : self._kept] - self.extra[0].exp() * log_density)
+            targets = self.backed_up(batch, pooled[:, : self._saved_names] - self.extra[0].exp() * log_density)
         values = self.outputs(self.critics, batch[:, self.layout.inputs], batch[:, self.layout.action])
         return quantile_loss(values, self._levels, targets), values.mean()
 

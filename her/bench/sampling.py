@@ -5,11 +5,11 @@ import functools
 import numpy as np
 import torch
 
+from her.agents.hindsight.batches import Batches, Shapes
 from her.bench.timing import median_rates, timed
 from her.envs.task import Task
-from her.offpolicy.batches import Batches, Shapes
-from her.replay.robot_judge import RobotJudge
-from her.replay.store import EpisodeStore, Packed
+from her.replay.store import Packed, ReplayBuffer
+from her.robots.rewards import RobotReward
 from her.run.config import resolve
 
 
@@ -18,11 +18,11 @@ def measure(rounds: int) -> dict[str, float]:
     settings = resolve({"preset": "paper"}, task.name)[1].for_task(task)
     shapes, contestants = Shapes(task, settings), {}
     for name, share in (("full", 1.0), ("one_percent", 0.01)):
-        store = EpisodeStore(shapes.columns, settings.replay_size, task.horizon, torch.device("cpu"))
+        store = ReplayBuffer(shapes.columns, settings.replay_size, task.horizon, torch.device("cpu"))
         while store.steps < share * settings.replay_size:
             rows = rng.random((100, task.horizon + 1, shapes.columns.width), np.float32)
             store.add([Packed(episode, []) for episode in rows])
-        batches = Batches(settings, shapes, RobotJudge(task.env.unwrapped), store)
+        batches = Batches(settings, shapes, RobotReward(task.env.unwrapped), store)
         sample = functools.partial(batches.sample, settings.updates_per_cycle, rng)
         contestants[name] = timed(sample, 5, settings.updates_per_cycle * settings.batch_size)
     return median_rates(contestants, rounds)

@@ -12,8 +12,8 @@ import numpy as np
 
 from her.bench.timing import Contestant, median_rates
 from her.envs.lookup import make_env
-from her.envs.simulator import simulator_for
-from her.envs.upstream import forget_last_episode
+from her.robots.simulator import simulator_for
+from her.robots.upstream import forget_last_episode
 
 TASKS = ("FetchPush-v4", "HandReach-v3", "HandManipulateBlockRotateZ-v1")
 COPIES = 4  # as in the default presets

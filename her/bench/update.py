@@ -4,13 +4,13 @@ import itertools
 
 import torch
 
+from her.agents.hindsight.batches import BatchLayout
 from her.algos.ddpg_her import Learner
 from her.bench.timing import Contestant, median_rates, timed
 from her.engine.comm import Communicator
 from her.engine.context import Context
 from her.engine.device import denormals_flushed
-from her.nets.mlp import multiply
-from her.offpolicy.batches import BatchLayout
+from her.networks.mlp import multiply
 from her.run.config import resolve
 
 PUSH = BatchLayout(inputs=25 + 3, actions=4)

@@ -4,8 +4,8 @@ from pathlib import Path
 from her.cli.options import POLICY_HELP
 from her.engine.comm import Communicator, launched_rank
 from her.errors import InputError
-from her.nets.export import export
-from her.nets.loading import load_goal_policy
+from her.policies.export import export
+from her.policies.loading import load_goal_policy
 
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:

@@ -3,9 +3,9 @@ from pathlib import Path
 
 from her.engine.comm import Communicator
 from her.errors import InputError
-from her.nets.loading import load_policy
-from her.run.curves import find_runs, plot, save_figure
-from her.run.subgoal_picture import subgoal_figure
+from her.policies.loading import load_policy
+from her.reports.curves import find_runs, plot, save_figure
+from her.reports.subgoal_picture import subgoal_figure
 
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:

@@ -6,9 +6,9 @@ from her.cli.options import add_policy_options, outcome
 from her.engine.comm import Communicator, launched_rank
 from her.envs.rendering import select_backend
 from her.errors import InputError
+from her.reports.video import render
 from her.run.evaluation import EPISODES, SEED
 from her.run.trained import open_trained
-from her.run.video import render
 from her.seeding import Purpose, episode_seeds
 from her.settings import Spec
 

@@ -1,44 +1,20 @@
-"""The batched-environment protocol, and its form for any Gymnasium environment."""
+"""Copies of any Gymnasium environment, stepped as one batch."""
 
 import copy
 import random
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from her.envs import upstream
-from her.envs.spaces import reader_for
+from her.envs.spaces import observation_spec_for
 from her.errors import InputError
-from her.nets.reader import Observations, Reader
+from her.policies.observations import Observations, ObservationSpec
+from her.robots import upstream
+from her.stepping import Step
 
 SUCCESS_KEYS = ("is_success", "success")
-
-
-class Step(NamedTuple):
-    """One row for each copy that was stepped."""
-
-    observations: Observations
-    rewards: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
-    success: np.ndarray  # 1, 0, or NaN where the task gave no flag
-    infos: list[dict[str, Any]] | None = None
-
-
-class BatchedEnv(Protocol):
-    """Up to `width` copies of a task. It never resets by itself."""
-
-    width: int
-
-    def reset(self, seeds: Sequence[int]) -> Observations:
-        """Starts one copy for each seed."""
-
-    def step(self, actions: np.ndarray, copies: np.ndarray) -> Step:
-        """Gives `actions[i]` to copy number `copies[i]`."""
-
-    def close(self) -> None: ...
 
 
 class StockEnvs:
@@ -52,7 +28,7 @@ class StockEnvs:
     def reset(self, seeds: Sequence[int]) -> Observations:
         while len(self._envs) < len(seeds):
             self._envs.append(self._make())
-        self._reader = reader_for(self._envs[0].observation_space, "The task")
+        self._observation_spec = observation_spec_for(self._envs[0].observation_space, "The task")
         observations = []
         for env, seed in zip(self._envs, seeds, strict=False):
             seed_global_generators(seed)
@@ -60,7 +36,7 @@ class StockEnvs:
             result = env.reset(seed=seed)
             if not isinstance(result, tuple) or len(result) != 2:
                 raise InputError("The task's reset must return (observation, info), as in Gymnasium 1.0.")
-            observations.append(_copied(result[0], self._reader))
+            observations.append(_copied(result[0], self._observation_spec))
         return _stacked(observations)
 
     def step(self, actions: np.ndarray, copies: np.ndarray) -> Step:
@@ -75,7 +51,7 @@ class StockEnvs:
                 )
             observation, reward, terminated, truncated, info = result
             ends = bool(terminated), bool(truncated)
-            seen = _copied(observation, self._reader)
+            seen = _copied(observation, self._observation_spec)
             rows.append((seen, _scalar(reward), *ends, success_flag(info), _snapshot(info)))
         observations, rewards, terminations, truncations, success, infos = zip(*rows, strict=True)
         columns = map(np.array, (rewards, terminations, truncations, success))
@@ -113,12 +89,12 @@ def _copied_if_data(value: Any) -> Any:
     return copy.copy(value) if isinstance(value, np.ndarray | set) else value
 
 
-def _copied(observation: Any, reader: Reader) -> Observations:
-    arrays, parts = {}, reader.parts(observation)
-    for key, declared in reader.shapes.items():
+def _copied(observation: Any, observation_spec: ObservationSpec) -> Observations:
+    arrays, parts = {}, observation_spec.parts(observation)
+    for key, declared in observation_spec.shapes.items():
         if key not in parts:
             raise InputError(f"The task returned an observation without {key!r}. Return what its space declares.")
-        arrays[key] = np.array(parts[key], np.uint8 if reader.form == "image" else np.float64)
+        arrays[key] = np.array(parts[key], np.uint8 if observation_spec.form == "image" else np.float64)
         if arrays[key].shape != declared:
             raise InputError(
                 f"The task returned {key!r} with shape {arrays[key].shape}, but its observation_space "

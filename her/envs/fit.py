@@ -4,9 +4,9 @@ from typing import Literal
 
 from her.envs.task import Task
 from her.errors import InputError
-from her.nets.controls import Controls
-from her.nets.policy import Policy
-from her.nets.reader import GOAL_KEYS, Reader
+from her.policies.actions import ActionSpec
+from her.policies.observations import GOAL_KEYS, ObservationSpec
+from her.policies.policy import Policy
 
 
 def require(
@@ -19,7 +19,7 @@ def require(
     team: bool = False,
 ) -> None:
     """Refuses a task that `who` cannot take. `goals` and `team` are needs; `images` is a permission."""
-    name, discrete = task.name, task.controls.discrete
+    name, discrete = task.name, task.action_spec.discrete
     if task.is_team and not team:
         raise InputError(f"{name} has several agents, and {who} takes one. Train it with --algo maddpg.")
     if team and not task.is_team:
@@ -27,8 +27,8 @@ def require(
             f"{name} has one agent, and {who} needs a PettingZoo parallel task, such as mpe2:simple_spread_v4."
         )
     others = "--algo dqn or ppo" if discrete else "--algo ddpg or ppo"
-    if goals and task.reader.form != "goal":
-        missing = [key for key in GOAL_KEYS if key not in task.shapes or task.reader.form != "dict"]
+    if goals and task.observation_spec.form != "goal":
+        missing = [key for key in GOAL_KEYS if key not in task.shapes or task.observation_spec.form != "dict"]
         raise InputError(
             f"{name} is not a goal task: its observation space lacks {', '.join(missing)}. {who} needs a Dict "
             f"space of observation, achieved_goal and desired_goal, and a compute_reward method. "
@@ -39,7 +39,7 @@ def require(
             f"{name} has {'discrete' if discrete else 'continuous'} actions ({task.actions}), and {who} needs "
             f"{actions} ones. Use {others}, or convert them in a gymnasium.ActionWrapper."
         )
-    if task.reader.form == "image" and not images:
+    if task.observation_spec.form == "image" and not images:
         raise InputError(
             f"{name}'s observation is an image, and {who} takes state vectors. Use --algo dqn, "
             "or encode it as a feature vector in a wrapper."
@@ -61,22 +61,22 @@ def position_indices(task: Task, given: str | None, observation_width: int) -> l
     return list(map(int, words))
 
 
-def misfits(task: Task, reader: Reader, action_spaces: dict[str, Controls]) -> list[str]:
+def misfits(task: Task, observation_spec: ObservationSpec, action_specs: dict[str, ActionSpec]) -> list[str]:
     """How these spaces differ from the task's."""
-    own, wanted = reader.shapes, task.shapes
+    own, wanted = observation_spec.shapes, task.shapes
     found = [f"{k} {own.get(k)} against {wanted.get(k)}" for k in own | wanted if own.get(k) != wanted.get(k)]
-    if reader.one_hot != task.reader.one_hot:
-        found.append(f"discrete values {reader.one_hot} against {task.reader.one_hot}")
-    for key, controls in action_spaces.items():
-        if (ours := task.action_spaces.get(key)) and controls.low.shape != ours.low.shape:
-            found.append(f"action {controls.low.shape} against {ours.low.shape}")
-        elif not (ours and controls.matches(ours)):
-            found.append(f"action bounds {controls.low} to {controls.high} against {task.actions}")
+    if observation_spec.one_hot != task.observation_spec.one_hot:
+        found.append(f"discrete values {observation_spec.one_hot} against {task.observation_spec.one_hot}")
+    for key, action_spec in action_specs.items():
+        if (ours := task.action_specs.get(key)) and action_spec.low.shape != ours.low.shape:
+            found.append(f"action {action_spec.low.shape} against {ours.low.shape}")
+        elif not (ours and action_spec.matches(ours)):
+            found.append(f"action bounds {action_spec.low} to {action_spec.high} against {task.actions}")
     return found
 
 
 def require_fit(task: Task, policy: Policy) -> None:
-    if found := misfits(task, policy.reader, policy.action_spaces):
+    if found := misfits(task, policy.observation_spec, policy.action_specs):
         raise InputError(
             f"The policy's spaces don't fit {task.name}: {', '.join(found)}. It was trained on "
             f"{policy.origin.get('env')}: use that task, or train a policy for this one."

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from her.envs.batch import BatchedEnv, seed_global_generators
+from her.envs.batch import seed_global_generators
 from her.errors import HerError
 from her.seeding import Purpose, episode_seeds
+from her.stepping import BatchedEnv
 
 
 def obstacle(first: BatchedEnv, others: BatchedEnv, action: np.ndarray) -> str | None:

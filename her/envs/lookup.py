@@ -12,9 +12,10 @@ import gymnasium as gym
 from pettingzoo import ParallelEnv
 
 import her.tasks  # noqa: F401
-from her.envs import atari, upstream
+from her.envs import atari
 from her.errors import InputError, suggestion
 from her.plugins import import_user_module
+from her.robots import upstream
 
 _ROBOT_PACKAGES = ("gymnasium_robotics.envs.fetch.", "gymnasium_robotics.envs.shadow_dexterous_hand.")
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from her.envs.batch import BatchedEnv, Step
 from her.errors import HerError
-from her.nets.policy import Policy
-from her.nets.reader import Observations
+from her.policies.observations import Observations
+from her.policies.policy import Policy
+from her.stepping import BatchedEnv, Step
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ import numpy as np
 from gymnasium import spaces
 
 from her.errors import InputError
-from her.nets.controls import Controls
-from her.nets.reader import GOAL_KEYS, Reader
+from her.policies.actions import ActionSpec
+from her.policies.observations import GOAL_KEYS, ObservationSpec
 
 _SMALLEST_IMAGE_SIDE = 8
 
 
-def reader_for(space: gym.Space, name: str) -> Reader:
+def observation_spec_for(space: gym.Space, name: str) -> ObservationSpec:
     if isinstance(space, spaces.Dict) and set(GOAL_KEYS) <= space.keys():
         shapes = {key: _vector_shape(space[key], f"{name}'s {key}") for key in GOAL_KEYS}
         if shapes["achieved_goal"] != shapes["desired_goal"]:
@@ -19,9 +19,9 @@ def reader_for(space: gym.Space, name: str) -> Reader:
                 f"{name}'s achieved_goal has shape {shapes['achieved_goal']} and its desired_goal "
                 f"{shapes['desired_goal']}. Hindsight puts one in the place of the other: give them the same shape."
             )
-        return Reader("goal", shapes)
+        return ObservationSpec("goal", shapes)
     if _is_image(space):
-        return Reader("image", {"observation": tuple(space.shape or ())})
+        return ObservationSpec("image", {"observation": tuple(space.shape or ())})
     if isinstance(space, spaces.Dict):
         form, parts = "dict", {str(key): part for key, part in space.items()}
     elif isinstance(space, spaces.Tuple):
@@ -30,12 +30,12 @@ def reader_for(space: gym.Space, name: str) -> Reader:
         form, parts = "array", {"observation": space}
     shapes = {key: _vector_shape(part, f"{name}'s {key}") for key, part in parts.items()}
     one_hot = {key: (int(part.start), int(part.n)) for key, part in parts.items() if isinstance(part, spaces.Discrete)}
-    return Reader(form, shapes, one_hot)  # type: ignore[arg-type]
+    return ObservationSpec(form, shapes, one_hot)  # type: ignore[arg-type]
 
 
-def controls_for(space: gym.Space, name: str) -> Controls:
+def action_spec_for(space: gym.Space, name: str) -> ActionSpec:
     if isinstance(space, spaces.Discrete):
-        return Controls(np.array(space.start, np.int64), np.array(space.start + space.n - 1, np.int64))
+        return ActionSpec(np.array(space.start, np.int64), np.array(space.start + space.n - 1, np.int64))
     if not isinstance(space, spaces.Box) or not np.issubdtype(space.dtype or int, np.floating):
         raise InputError(
             f"{name} has several discrete or nested actions ({space}). "
@@ -46,7 +46,7 @@ def controls_for(space: gym.Space, name: str) -> Controls:
             f"{name} has unbounded actions ({space}), and the policy scales its output to the bounds. "
             "Give the action space finite limits."
         )
-    return Controls(space.low, space.high)
+    return ActionSpec(space.low, space.high)
 
 
 def _is_image(space: gym.Space) -> bool:

@@ -10,15 +10,17 @@ import numpy as np
 from pettingzoo import ParallelEnv
 
 from her import plugins
-from her.envs import instances, lookup, upstream
-from her.envs.batch import BatchedEnv, StockEnvs
+from her.envs import instances, lookup
+from her.envs.batch import StockEnvs
 from her.envs.rollout import Episode, play
-from her.envs.spaces import controls_for, reader_for
+from her.envs.spaces import action_spec_for, observation_spec_for
 from her.envs.team import Team, is_parallel_env
 from her.errors import InputError
-from her.nets.controls import joined
-from her.nets.reader import GOAL_KEYS, Observations
+from her.policies.actions import joined
+from her.policies.observations import GOAL_KEYS, Observations
+from her.robots import upstream
 from her.seeding import Purpose, episode_seeds, stream
+from her.stepping import BatchedEnv
 
 Factory = Callable[[], Any]
 
@@ -48,14 +50,14 @@ class Task:
         self.notes: list[str] = []
         self.env: Any = self.make()  # answers questions about the task
         self.horizon = max_episode_steps or _time_limit(self.env) or 0
-        self.reader = reader_for(self.env.observation_space, self.name)
-        self.shapes, self.actions = self.reader.shapes, self.env.action_space
-        self.controls = controls_for(self.actions, self.name)
+        self.observation_spec = observation_spec_for(self.env.observation_space, self.name)
+        self.shapes, self.actions = self.observation_spec.shapes, self.env.action_space
+        self.action_spec = action_spec_for(self.actions, self.name)
         self.is_team = isinstance(self.env.unwrapped, Team)
-        self.action_spaces = {"action": self.controls}
+        self.action_specs = {"action": self.action_spec}
         if self.is_team:
-            self.action_spaces = {str(agent): own for agent, own in self.env.unwrapped.controls.items()}
-        if self.reader.form == "goal" and (extra := set(self.env.observation_space.spaces) - set(GOAL_KEYS)):
+            self.action_specs = {str(agent): own for agent, own in self.env.unwrapped.action_spec.items()}
+        if self.observation_spec.form == "goal" and (extra := set(self.env.observation_space.spaces) - set(GOAL_KEYS)):
             self.notes.append(f"note: the policy ignores the observation's other keys: {', '.join(sorted(extra))}.")
         # Stock copies are few, because each may hold a whole model in memory.
         self._light = type(self.innermost).__module__.startswith(_LIGHT_PACKAGES)
@@ -114,7 +116,7 @@ class Task:
         rng = stream(number, Purpose.CHECK)
 
         def choose(observations: Observations) -> np.ndarray:
-            actions = [controls.sample(rng) for controls in self.action_spaces.values()]
+            actions = [action_spec.sample(rng) for action_spec in self.action_specs.values()]
             return joined(actions) if self.is_team else actions[0]
 
         return choose
@@ -167,7 +169,9 @@ class Task:
         episodes = self.random_episodes(4, _LONGEST_PROBE)
         lengths = {len(episode) for episode in episodes}
         longest, all_ended = max(lengths), all(episode.terminated for episode in episodes)
-        if self.reader.form != "goal" and (all_ended or longest == _LONGEST_PROBE):  # no default depends on it there
+        if self.observation_spec.form != "goal" and (
+            all_ended or longest == _LONGEST_PROBE
+        ):  # no default depends on it there
             horizon = max(_FALLBACK_HORIZON, longest * all_ended)
             self.notes.append(
                 f"note: {self.name} shows no time limit. Episodes are cut at {horizon} steps; "
@@ -192,7 +196,7 @@ class Task:
 
     def _try_simulator(self, stock: bool, copies: int | None) -> None:
         """Our own stepping and rewards apply to a Fetch or Hand task as shipped."""
-        from her.envs.simulator import simulator_for
+        from her.robots.simulator import simulator_for
 
         methods = (getattr(self.env.unwrapped, name) for name in ("compute_reward", "_is_success"))
         shipped = all(method.__module__.startswith("gymnasium_robotics.") for method in methods)

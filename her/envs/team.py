@@ -8,9 +8,9 @@ import numpy as np
 from pettingzoo import AECEnv, ParallelEnv
 
 from her.envs.batch import success_flag
-from her.envs.spaces import controls_for
+from her.envs.spaces import action_spec_for
 from her.errors import InputError
-from her.nets.controls import separated
+from her.policies.actions import separated
 
 
 def is_parallel_env(env: Any) -> bool:
@@ -29,10 +29,10 @@ class Team(gym.Env):
     def __init__(self, game: Any) -> None:
         self.game, self.agents = game, list(game.possible_agents)
         self.metadata, self.render_mode = dict(game.metadata), getattr(game, "render_mode", None)
-        self.controls = {agent: controls_for(game.action_space(agent), str(agent)) for agent in self.agents}
+        self.action_spec = {agent: action_spec_for(game.action_space(agent), str(agent)) for agent in self.agents}
         parts = [(str(agent), game.observation_space(agent)) for agent in self.agents]
         self.observation_space = gym.spaces.Dict(parts)
-        low, high = (np.concatenate([own[side].ravel() for own in self.controls.values()]) for side in (0, 1))
+        low, high = (np.concatenate([own[side].ravel() for own in self.action_spec.values()]) for side in (0, 1))
         self.action_space = gym.spaces.Box(low.astype(float), high.astype(float), dtype=np.float64)
         self._blank = {name: np.full(space.shape or (), getattr(space, "start", 0)) for name, space in parts}
         self._seen = dict(self._blank)
@@ -42,7 +42,7 @@ class Team(gym.Env):
         return self._observe(self.game.reset(seed=seed, options=options)[0]), {}
 
     def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        acting, actions = list(self.game.agents), separated(action, self.controls)
+        acting, actions = list(self.game.agents), separated(action, self.action_spec)
         observations, rewards, terminated, truncated, infos = self.game.step(
             {agent: actions[agent] for agent in acting}
         )

@@ -17,7 +17,7 @@ from her.envs.task import Task
 from her.exploration import motion, scale
 from her.exploration.effector import Candidate, EffectorSearch, trial_action
 from her.exploration.noise import held_random
-from her.nets.reader import Observations
+from her.policies.observations import Observations
 from her.seeding import Purpose, episode_seeds, stream
 
 _FIRST_STEPS = 90  # enough to see a goal that follows the robot
@@ -107,7 +107,7 @@ class Probe:
             return choose
 
         def play_trials(seeds: list[int], first: int, rng: np.random.Generator) -> list[Episode]:
-            task, decode = self._task, self._task.controls.to_task_units
+            task, decode = self._task, self._task.action_spec.to_task_units
             numbered = enumerate(seeds, first)
             return [play(task.envs, [seed], task.horizon, trial(number, rng), decode)[0] for number, seed in numbered]
 
@@ -120,8 +120,8 @@ class Probe:
         return None
 
     def _play_random(self, seeds: list[int], first: int, rng: np.random.Generator) -> list[Episode]:
-        task, actions = self._task, held_random(self._task.controls.size, rng)
-        decode = task.controls.to_task_units
+        task, actions = self._task, held_random(self._task.action_spec.size, rng)
+        decode = task.action_spec.to_task_units
         return play(task.envs, seeds, task.horizon, lambda seen: actions(len(seen["observation"])), decode)
 
     def _play_cycle(self, player: Callable[[list[int], int, np.random.Generator], list[Episode]]) -> None:

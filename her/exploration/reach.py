@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from her.nets.reader import Observations
+from her.policies.observations import Observations
 from her.replay.hindsight import Transitions, goal_rows
-from her.replay.store import EpisodeStore
+from her.replay.store import ReplayBuffer
 
 _ARRIVED, _OFFSET_UNIT = 0.6, 2.0  # in the effector's units
 _GUIDED_SHARE = 0.5
@@ -58,7 +58,7 @@ class ReachFirst:
         self._observation = slice(observation_size)
         self._goal_inputs = slice(observation_size, -self.extra_inputs)
 
-    def sample(self, store: EpisodeStore, count: int, rng: np.random.Generator) -> tuple[Transitions, Tensor]:
+    def sample(self, store: ReplayBuffer, count: int, rng: np.random.Generator) -> tuple[Transitions, Tensor]:
         """Steps scored for reaching, and their points: where the effector went later, or the object."""
         draw, effector = store.draw(count, rng), self._effector
         now, after = store.read(draw.row), store.read(draw.row + 1)

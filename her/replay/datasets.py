@@ -12,10 +12,10 @@ from her import storage
 from her.envs import fit
 from her.envs.batch import success_flag
 from her.envs.rollout import Episode
-from her.envs.spaces import controls_for, reader_for
+from her.envs.spaces import action_spec_for, observation_spec_for
 from her.envs.task import Task
 from her.errors import InputError, suggestion
-from her.nets.reader import GOAL_KEYS
+from her.policies.observations import GOAL_KEYS
 
 
 def _minari() -> Any:
@@ -96,8 +96,11 @@ def read_dataset(name: str, task: Task) -> list[Episode]:
 
 
 def _require_same_spaces(name: str, dataset: Any, task: Task) -> None:
-    reader, controls = reader_for(dataset.observation_space, name), controls_for(dataset.action_space, name)
-    if differences := fit.misfits(task, reader, {"action": controls}):
+    observation_spec, action_spec = (
+        observation_spec_for(dataset.observation_space, name),
+        action_spec_for(dataset.action_space, name),
+    )
+    if differences := fit.misfits(task, observation_spec, {"action": action_spec}):
         raise InputError(
             f"The dataset {name} is for other spaces than {task.name}'s: {', '.join(differences)}. "
             "Record one on this task."

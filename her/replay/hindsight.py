@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from her.replay.store import Draw, Ending, EpisodeStore
+from her.replay.store import Draw, Ending, ReplayBuffer
 
 Strategy = Literal["future", "final", "episode", "none"]
 
 
-class Judge(Protocol):
+class RewardFunction(Protocol):
     """Scores steps against goals that they were not played for."""
 
     @property
@@ -38,20 +38,22 @@ def goal_rows(draw: Draw, strategy: Strategy, rng: np.random.Generator) -> np.nd
 
 
 class Hindsight:
-    def __init__(self, judge: Judge, strategy: Strategy, k: float, real_goal_share: float, noise: float = 0) -> None:
-        self._judge, self._strategy, self._noise = judge, strategy, noise
+    def __init__(
+        self, reward_function: RewardFunction, strategy: Strategy, k: float, real_goal_share: float, noise: float = 0
+    ) -> None:
+        self._reward_function, self._strategy, self._noise = reward_function, strategy, noise
         self.success_share: Tensor | None = None  # of the latest relabelled samples: those with the best reward
         self._hindsight_share = 0.0 if strategy == "none" else (1 - real_goal_share) * k / (k + 1)
         self._real_goal_share = 0.0 if strategy == "none" else real_goal_share
 
     def sample(
-        self, store: EpisodeStore, count: int, rng: np.random.Generator, newest: int | None = None
+        self, store: ReplayBuffer, count: int, rng: np.random.Generator, newest: int | None = None
     ) -> Transitions:
         """Row numbers are drawn on the host. Rows, goals and rewards stay on the store's device."""
         draw = store.draw_preferred(count, rng) if newest is None else store.draw(count, rng, newest)
         return self.relabel(store, draw, rng)
 
-    def relabel(self, store: EpisodeStore, draw: Draw, rng: np.random.Generator) -> Transitions:
+    def relabel(self, store: ReplayBuffer, draw: Draw, rng: np.random.Generator) -> Transitions:
         columns, count = store.columns, len(draw.row)
         now, after = store.read(draw.row), store.read(draw.row + 1)
         reward, ending = now[:, columns.reward].clone(), now[:, columns.ending]
@@ -71,9 +73,9 @@ class Hindsight:
             scales = self._noise * rng.random((len(reached), 1), np.float32)
             moves = scales * rng.standard_normal((len(reached), goal.shape[1]), np.float32)
             goal[: len(reached)] += store.to_device(moves)
-        infos = store.infos(draw.row[changed]) if self._judge.reads_info else []
+        infos = store.infos(draw.row[changed]) if self._reward_function.reads_info else []
         index = store.to_device(changed)
-        new_reward, ends = self._judge(after[:, columns.achieved].index_select(0, index), goal, infos)
+        new_reward, ends = self._reward_function(after[:, columns.achieved].index_select(0, index), goal, infos)
         self.success_share = (new_reward == new_reward.max()).float().mean()
         if (extra_rewards := store.extra_rewards(draw.row[changed])) is not None:
             new_reward = new_reward + store.to_device(extra_rewards)

@@ -12,7 +12,7 @@ from her.engine.context import Context
 from her.engine.device import memory_bytes
 from her.errors import InputError
 from her.replay.hindsight import Hindsight
-from her.replay.store import Columns, Draw, Ending, EpisodeStore, Packed, unpack
+from her.replay.store import Columns, Draw, Ending, Packed, ReplayBuffer, unpack
 from her.storage import State
 
 _GATHER_BYTES = 4 * 2**20
@@ -53,7 +53,7 @@ class StepReplay:
         hindsight: Hindsight | None = None,
         priority: float = 0.0,
     ) -> None:
-        size = EpisodeStore.rows_for(capacity, horizon)
+        size = ReplayBuffer.rows_for(capacity, horizon)
         self._row_bytes = 4 * (columns.width + 4) + math.prod(frame_shape or (0,))
         needed, available = size * self._row_bytes * context.world.local_size, memory_bytes(torch.device("cpu"))
         if needed > available:
@@ -61,7 +61,7 @@ class StepReplay:
                 f"This replay needs {needed / 1e9:,.1f} GB of memory, and there is {available / 1e9:,.1f} GB. "
                 "Lower replay_size."
             )
-        self.columns, self.store = columns, EpisodeStore(columns, capacity, horizon, torch.device("cpu"))
+        self.columns, self.store = columns, ReplayBuffer(columns, capacity, horizon, torch.device("cpu"))
         self._hindsight, self._priority, self._device = hindsight, priority, context.device
         self._beside = {"frames": np.empty((size, *frame_shape), np.uint8)} if frame_shape else {}
         if priority:

@@ -59,14 +59,14 @@ class Preference(NamedTuple):
 
 
 class Draw(NamedTuple):
-    """Sampled steps. A row number may lie past the ring's end; `EpisodeStore.read` wraps it."""
+    """Sampled steps. A row number may lie past the ring's end; `ReplayBuffer.read` wraps it."""
 
     row: np.ndarray
     behind: np.ndarray  # t: the steps before it in its episode
     ahead: np.ndarray  # T - t: the rows after it in its episode
 
 
-class EpisodeStore:
+class ReplayBuffer:
     """Holds `capacity` steps of full-length episodes, and drops the oldest episode to make room."""
 
     def __init__(

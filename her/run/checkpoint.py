@@ -12,8 +12,8 @@ from pathlib import Path
 from her import storage
 from her.algos import Algorithm
 from her.engine.comm import Communicator
-from her.nets.policy import FILE_NAME as POLICY_FILE
-from her.nets.policy import Policy
+from her.policies.policy import FILE_NAME as POLICY_FILE
+from her.policies.policy import Policy
 from her.storage import State
 
 FORMAT_VERSION = 1

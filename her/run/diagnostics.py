@@ -48,7 +48,7 @@ def _actions_change_nothing(task: Task, trial: int, steps: int) -> bool:
 
 def missing_flag_warning(task: Task) -> str | None:
     """For a task that reports no success, if its reward shows what success is."""
-    if task.reader.form != "goal" or not task.env.has_wrapper_attr("compute_reward"):
+    if task.observation_spec.form != "goal" or not task.env.has_wrapper_attr("compute_reward"):
         return None
     episodes = task.random_episodes(1, min(task.horizon, _CHECK_STEPS))
     threshold = scale.success_threshold(task.env, episodes[0], scale.goal_distance(episodes))

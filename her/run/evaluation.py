@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from her.engine.comm import Communicator, world
-from her.envs.batch import SUCCESS_KEYS, BatchedEnv
+from her.envs.batch import SUCCESS_KEYS
 from her.envs.rollout import Episode, play_policy
 from her.envs.task import Factory
-from her.nets.policy import Policy
-from her.nets.reader import GOAL_KEYS
+from her.policies.observations import GOAL_KEYS
+from her.policies.policy import Policy
 from her.run.trained import open_trained
 from her.seeding import Purpose, episode_seeds
 from her.settings import Spec
+from her.stepping import BatchedEnv
 
 _SATURATED = 0.99  # of the way from an action's centre to its bound
 _MOST_DIAGNOSTICS = 100
@@ -66,8 +67,8 @@ def _summary(episode: Episode) -> dict[str, Any]:
 def _diagnostics(episode: Episode, policy: Policy) -> dict[str, float]:
     """The episode's share of actions at their bounds, and its means of the numbers in `info`."""
     values = {}
-    if (controls := policy.action_spaces.get("action")) and not controls.discrete:
-        centre, reach = (controls.high + controls.low) / 2, (controls.high - controls.low) / 2
+    if (action_spec := policy.action_specs.get("action")) and not action_spec.discrete:
+        centre, reach = (action_spec.high + action_spec.low) / 2, (action_spec.high - action_spec.low) / 2
         values["saturated_share"] = float((np.abs(episode.actions - centre) > _SATURATED * reach).mean())
     numbers = collections.defaultdict(list)
     for info in episode.infos:

@@ -12,9 +12,9 @@ from her.algos import Algorithm
 from her.engine.comm import Communicator
 from her.envs.task import Task
 from her.errors import InputError, Interrupted
-from her.nets.loading import load_policy
-from her.nets.policy import FILE_NAME as POLICY_FILE
-from her.nets.policy import Policy
+from her.policies.loading import load_policy
+from her.policies.policy import FILE_NAME as POLICY_FILE
+from her.policies.policy import Policy
 from her.run import checkpoint
 from her.run.config import FACTORY, RunSettings
 from her.run.diagnostics import Warnings, missing_flag_warning

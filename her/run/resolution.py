@@ -2,14 +2,14 @@
 
 from typing import Any, NamedTuple
 
+from her.agents.hindsight import recipe
+from her.agents.hindsight.settings import HindsightSettings
 from her.engine.comm import Communicator
 from her.engine.context import Context
 from her.envs.rollout import Episode
 from her.envs.task import Task
 from her.exploration.probe import Probe
-from her.nets.loading import load_goal_policy
-from her.offpolicy import recipe
-from her.offpolicy.settings import HindsightSettings
+from her.policies.loading import load_goal_policy
 from her.run.config import RunSettings, split, stated_values
 from her.run.diagnostics import task_warnings
 

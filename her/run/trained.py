@@ -13,8 +13,8 @@ from her.envs import fit
 from her.envs.lookup import names_module
 from her.envs.task import Factory, Task
 from her.errors import InputError
-from her.nets.loading import load_policy, policy_file
-from her.nets.policy import Policy
+from her.policies.loading import load_policy, policy_file
+from her.policies.policy import Policy
 from her.run import checkpoint
 from her.run.config import FACTORY, read_config
 from her.run.folder import CONFIG

@@ -16,7 +16,7 @@ from her.engine.context import Context
 from her.engine.device import choose_device, thread_limit, usable_cores
 from her.envs.task import Task
 from her.errors import InputError
-from her.nets.policy import Policy
+from her.policies.policy import Policy
 from her.run import checkpoint
 from her.run.config import CHANGEABLE, FACTORY, Config, RunSettings, config_text, parse_for, split
 from her.run.folder import CONFIG, RunFolder

@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from her.errors import InputError
-from her.nets.reader import GOAL_KEYS
+from her.policies.observations import GOAL_KEYS
 
 
 class BitFlip(gym.Env):

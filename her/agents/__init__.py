@@ -1,0 +1,1 @@
+"""The training cycle, and the two families of algorithms that run on it."""

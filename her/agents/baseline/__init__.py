@@ -1,0 +1,1 @@
+"""What ppo, reinforce, ddpg, dqn, hdqn and maddpg share."""

@@ -1,0 +1,1 @@
+"""Actor-critics with hindsight: ddpg-her, td3, sac, tqc and users' own."""

@@ -1,0 +1,144 @@
+"""Turns replay into a cycle's batches: relabelled, normalised and packed into one tensor."""
+
+import itertools
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from her.agents.hindsight.settings import HindsightSettings
+from her.envs.task import Task
+from her.exploration.reach import EffectorColumns, ReachFirst
+from her.exploration.read_out import ReadOut
+from her.networks.normaliser import Normaliser
+from her.policies.inputs import InputRecipe
+from her.replay import preferences
+from her.replay.hindsight import Hindsight, RewardFunction, Transitions
+from her.replay.store import Columns, ReplayBuffer
+from her.robots.mirror import Mirror
+
+_PIECE = 4096  # samples
+
+
+class BatchLayout:
+    """The columns of a batch. Each input is followed by room for an action, so the critic needs no copy."""
+
+    def __init__(self, inputs: int, actions: int) -> None:
+        self.input_size, self.action_size = inputs, actions
+        edges = itertools.pairwise(itertools.accumulate([0, inputs, actions, inputs, actions, 1, 1]))
+        spans = list(itertools.starmap(slice, edges))
+        self.inputs, self.action, self.next_inputs, self.next_action, self.reward, self.discount = spans
+        self.pair = slice(0, self.action.stop)
+        self.next_pair = slice(self.next_inputs.start, self.next_action.stop)
+        self.width = self.discount.stop
+
+
+class Shapes:
+    """The sizes and aids that follow from a task and its settings."""
+
+    def __init__(self, task: Task, settings: HindsightSettings) -> None:
+        observation, goal = (math.prod(task.shapes[key]) for key in ("observation", "desired_goal"))
+        actions = math.prod(task.actions.shape)
+        self.columns = Columns(observation, goal, actions)
+        self.recipe = InputRecipe(
+            settings.goal_input, settings.observation_clip, settings.normalised_clip, settings.max_turn
+        )
+        self.features = self.recipe.width(observation, goal)
+        self.reach = self.read_out = None
+        if columns := settings.effector_columns(goal):
+            effector = EffectorColumns(columns, settings.length_scale, settings.reach_distance)
+            self.reach = ReachFirst(effector, observation)
+        elif settings.learn_effector:
+            self.read_out = ReadOut(observation, goal, actions, settings.length_scale, settings.rest_tolerance)
+            self.reach = ReachFirst(self.read_out, observation)
+        self.preferences = []
+        if settings.moved_redraws:
+            self.preferences.append(preferences.moved(settings.moved_redraws, settings.length_scale))
+        if settings.lift_redraws:
+            up = settings.lift_direction or [0, 0, 1]
+            self.preferences.append(preferences.lifted(settings.lift_redraws, settings.length_scale, up))
+        state_floor = settings.min_std if settings.state_min_std is None else settings.state_min_std
+        self.min_std = [state_floor] * observation + [settings.min_std] * (self.features - observation)
+        self.mirror = Mirror(task.env, self.columns) if settings.mirror else None
+        self.layout = BatchLayout(self.features + (self.reach.extra_inputs if self.reach else 0), actions)
+
+
+class Batches:
+    def __init__(
+        self,
+        settings: HindsightSettings,
+        shapes: Shapes,
+        reward_function: RewardFunction,
+        store: ReplayBuffer,
+        demos: ReplayBuffer | None = None,
+    ) -> None:
+        self.store, self.demos = store, demos
+        whitened = shapes.columns.observation.stop if settings.whiten else 0
+        self.normaliser = Normaliser(shapes.features, shapes.min_std, store.device, whitened)
+        self._settings, self._shapes = settings, shapes
+        self._hindsight = Hindsight(
+            reward_function, settings.relabel, settings.relabel_k, settings.real_goal_share, settings.goal_noise
+        )
+        # Never another episode's goal: the action shown was not meant for it.
+        self._demo_hindsight = Hindsight(reward_function, settings.relabel, settings.relabel_k, 0)
+
+    def diagnostics(self) -> dict[str, float]:
+        share = self._hindsight.success_share
+        return {} if share is None else {"relabelled_success": share.item()}
+
+    def newest_features(self, steps: int, rng: np.random.Generator) -> Tensor:
+        """A relabelled sample of the newest steps, for the normaliser: it must know hindsight goals too."""
+        return self._features(self._hindsight.sample(self.store, steps, rng, newest=steps).now)
+
+    def demo_features(self, rng: np.random.Generator) -> Tensor:
+        assert self.demos
+        return self._features(self._demo_hindsight.sample(self.demos, min(self.demos.steps, 100_000), rng).now)
+
+    def sample(self, updates: int, rng: np.random.Generator) -> Tensor:
+        """[updates, batch_size, layout.width], on the store's device."""
+        size, layout, aid = self._settings.batch_size, self._shapes.layout, self._shapes.reach
+        reaching, shown = self._settings.reach_samples, self._settings.demo_samples
+        self._statistics = *self.normaliser.mean_and_std(), self.normaliser.whitening()
+        batches = torch.empty(updates, size, layout.width, device=self.store.device)
+        # In pieces, so that the intermediate tensors stay small.
+        for part in batches.split(max(_PIECE // size, 1) if batches.is_cpu else updates):
+            self._fill(part[:, reaching : size - shown], self._hindsight, self.store, rng)
+            if self.demos:
+                self._fill(part[:, size - shown :], self._demo_hindsight, self.demos, rng)
+            if aid and reaching:
+                steps, point = aid.sample(self.store, len(part) * reaching, rng)
+                packed = self._packed(steps)
+                aid.aim_(packed[:, layout.inputs], steps.now, point)
+                aid.aim_(packed[:, layout.next_inputs], steps.after, point)
+                part[:, :reaching] = packed.unflatten(0, (len(part), -1))
+        return batches
+
+    def _fill(self, rows: Tensor, hindsight: Hindsight, store: ReplayBuffer, rng: np.random.Generator) -> None:
+        steps = hindsight.sample(store, rows.shape[0] * rows.shape[1], rng)
+        if self._shapes.mirror:
+            self._shapes.mirror.reflect_(steps.now[::2])
+            self._shapes.mirror.reflect_(steps.after[::2])
+        rows.copy_(self._packed(steps).view(rows.shape))
+
+    def _features(self, rows: Tensor) -> Tensor:
+        columns = self._shapes.columns
+        parts = rows[:, columns.observation], rows[:, columns.achieved], rows[:, columns.desired]
+        return self._shapes.recipe.features(torch, *parts)
+
+    def _packed(self, steps: Transitions) -> Tensor:
+        shapes, layout = self._shapes, self._shapes.layout
+        packed = steps.now.new_zeros(len(steps.now), layout.width)
+        for rows, span in ((steps.now, layout.inputs), (steps.after, layout.next_inputs)):
+            inputs = shapes.recipe.normalise_(torch, self._features(rows), *self._statistics)
+            packed[:, span.start : span.start + shapes.features] = inputs
+        packed[:, layout.action] = steps.now[:, shapes.columns.action]
+        packed[:, layout.reward] = steps.reward[:, None]
+        packed[:, layout.discount] = ~steps.terminal[:, None] * (self._settings.gamma or 0.0)
+        return packed
+
+
+def return_bounds(rewards: tuple[float, float], gamma: float, horizon: int) -> tuple[float, float]:
+    """What a return can be if every reward lies in this range. An episode may stop at once, so 0 is inside."""
+    steps = horizon if gamma == 1 else 1 / (1 - gamma)
+    return min(rewards[0], 0) * steps, max(rewards[1], 0) * steps

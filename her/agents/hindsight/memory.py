@@ -1,0 +1,43 @@
+"""Refuses settings that cannot fit in memory, before anything is allocated."""
+
+import torch
+
+from her.agents.hindsight.batches import Shapes
+from her.agents.hindsight.settings import MOST_AUTO_UPDATES, HindsightSettings
+from her.engine.context import Context
+from her.engine.device import memory_bytes
+from her.errors import InputError
+
+_SETTINGS = {
+    "replay": "replay_size",
+    "batches": "batch_size or updates_per_cycle",
+    "networks": "hidden_size, hidden_layers or batch_size",
+}
+
+
+def require_memory(
+    settings: HindsightSettings, shapes: Shapes, context: Context, replay_device: torch.device, rows: int, critics: int
+) -> None:
+    if not context.learns:
+        return
+    units, width = settings.hidden_size * settings.hidden_layers, shapes.layout.width
+    # A network has a target, gradients and Adam's moments, and keeps activations for a batch.
+    network = 6 * settings.hidden_size * (units + width) + 4 * units * settings.batch_size
+    needs = {
+        "replay": 4 * rows * (shapes.columns.width + 3),
+        "batches": 4 * (settings.updates_per_cycle or MOST_AUTO_UPDATES) * settings.batch_size * width,
+        "networks": 4 * (1 + critics) * network,
+    }
+    homes = {"replay": replay_device, "batches": replay_device, "networks": context.device}
+    for device in dict.fromkeys(homes.values()):
+        parts = {name: size for name, size in needs.items() if homes[name] == device}
+        sharing = context.group.local_size
+        if device.type == "cuda":
+            sharing = -(-sharing // torch.cuda.device_count())
+        needed, available = sharing * sum(parts.values()), memory_bytes(device)
+        if needed > available:
+            largest = max(parts, key=parts.__getitem__)
+            raise InputError(
+                f"These settings need {needed / 1e9:,.1f} GB of {device.type} memory for {sharing} learner(s), "
+                f"mostly for {largest}, and there is {available / 1e9:,.1f} GB. Lower {_SETTINGS[largest]}."
+            )

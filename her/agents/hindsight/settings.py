@@ -1,0 +1,149 @@
+"""The settings that every off-policy hindsight algorithm has. The defaults suit a task with no preset."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Self
+
+from her.envs import fit
+from her.envs.task import Task
+from her.errors import InputError
+from her.policies.inputs import GoalInput
+from her.replay.hindsight import Strategy
+from her.robots import mirror
+from her.settings import setting
+
+MOST_AUTO_UPDATES = 500
+
+
+@dataclass(frozen=True)
+class HindsightSettings:
+    probe: bool = setting(True, "find out what kind of task it is from its first cycles, and choose settings to suit")
+    length_scale: float = setting(0.05, "the task's unit of length, about its success threshold", above=0)
+    trust_reward: bool = setting(False, "learn from compute_reward alone, even where step's reward disagrees")
+    gamma: float | None = setting(None, "discount; auto is 1 - 1/horizon, at most 0.99", low=0, high=1)
+    return_min: float | None = setting(None, "lower clip of targets; auto follows the rewards seen")
+    return_max: float | None = setting(None, "upper clip of targets; auto follows the rewards seen")
+    hidden_size: int = setting(128, "units in each hidden layer", low=1)
+    hidden_layers: int = setting(3, "hidden layers of each network", low=1, high=100)
+    learning_rate: float = setting(1e-3, "Adam's step size", above=0)
+    action_penalty: float = setting(0.05, "weight of the mean squared action, scaled to [-1, 1]", low=0)
+    actor_every: int = setting(2, "critic updates for each actor update", low=1)
+    polyak: float = setting(0.95, "share of the target networks that a move keeps", low=0, high=1)
+    average_share: float = setting(
+        0.05, "the saved policy averages the actor's weights over about this share of the run so far", low=0, high=1
+    )
+    target_every: int | None = setting(4, "updates between moves of the targets", low=1, unset="cycle")
+    batch_size: int = setting(256, "samples an update, on each learner", low=1)
+    episodes_per_cycle: int | None = setting(
+        None, "episodes a cycle, on each rank that rolls out; auto is about 200 steps", low=1, high=100_000
+    )
+    updates_per_cycle: int | None = setting(
+        None, "updates a cycle; auto is one for every two steps that a rank collects, at most 500", low=1
+    )
+    replay_size: int = setting(1_000_000, "steps that each learner keeps", low=1, high=1_000_000_000)
+    relabel: Strategy = setting("future", "where hindsight goals come from")
+    relabel_k: float = setting(4.0, "hindsight goals for each original one", low=0)
+    real_goal_share: float = setting(0.15, "share of samples given another episode's real goal", low=0, high=1)
+    goal_noise: float = setting(0.0, "largest Gaussian noise on hindsight goals, in the goal's units", low=0)
+    goal_input: GoalInput = setting(
+        "difference",
+        "how the networks see the goal: with its difference or pose from the achieved goal, or only relative to it",
+    )
+    max_turn: float | None = setting(
+        None,
+        "goal_input rotation: act as if the goal were at most this many radians away",
+        above=0,
+        high=6.28,
+        unset="off",
+    )
+    observation_clip: float | None = setting(None, "clip of raw inputs", above=0, unset="off")
+    normalised_clip: float = setting(5.0, "clip of normalised inputs", above=0)
+    min_std: float = setting(0.01, "floor of the normaliser's standard deviations", above=0)
+    state_min_std: float | None = setting(None, "that floor for the observation's columns; auto is min_std", low=0)
+    whiten: bool = setting(False, "decorrelate the observation's columns, for those that mix large and small things")
+    noise: float = setting(0.2, "Gaussian exploration noise, in half action ranges", low=0)
+    random_actions: float = setting(0.2, "share of uniformly random actions in training", low=0, high=1)
+    effector: list[int] | None = setting(
+        None, "the observation's column for each of the goal's first axes; turns on reach-first", low=0, unset="off"
+    )
+    gripper_index: int | None = setting(None, "the first of those columns, if they are in a row", low=0, unset="off")
+    reach_share: float = setting(0.15, "reach-first: share of samples that learn to reach", above=0, high=0.9)
+    reach_distance: float = setting(0.05, "reach-first: guide an effector that is further from its object", low=0)
+    learn_effector: bool = setting(False, "where no columns are the effector: learn a read-out of it from contacts")
+    rest_tolerance: float = setting(0.001, "the largest move of an object in one step that is no contact", low=0)
+    moved_redraws: int = setting(0, "redraw a sample this often until its episode moves the object", low=0, high=100)
+    lift_redraws: int = setting(0, "redraw a sample this often until its episode lifts the object", low=0, high=100)
+    lift_direction: list[float] | None = setting(None, "which way a lift goes, as a unit vector; auto is 0,0,1")
+    mirror: bool = setting(False, "Fetch with an object: reflect half of the samples left to right")
+    demos: str | None = setting(None, "a Minari dataset to learn from, by id or folder", unset="off")
+    demo_share: float = setting(0.2, "demos: their share of each batch", above=0, high=0.9)
+    cloning_weight: float = setting(5.0, "demos: weight of the cloning loss", low=0)
+    init_from: str | None = setting(None, "a trained policy to start from", unset="off")
+    actor_delay: int | None = setting(
+        None, "updates before the actor's first; auto is 2000 with init_from, else 0", low=0
+    )
+
+    @property
+    def reach_samples(self) -> int:
+        """The first rows of a batch."""
+        reaches = self.effector or self.gripper_index is not None or self.learn_effector
+        return int(self.batch_size * self.reach_share) if reaches else 0
+
+    @property
+    def demo_samples(self) -> int:
+        """The last rows of a batch."""
+        return 0 if self.demos is None else math.ceil(self.batch_size * self.demo_share)
+
+    def effector_columns(self, goal: int) -> list[int]:
+        if self.gripper_index is None:
+            return self.effector or []
+        return list(range(self.gripper_index, self.gripper_index + min(goal, 3)))
+
+    def schedule(self, done: int, count: int) -> list[tuple[bool, bool]]:
+        """For each of a cycle's updates: whether the actor takes part, and whether the targets then move."""
+        return [
+            (
+                number % self.actor_every == 0 and number > (self.actor_delay or 0),
+                number % self.target_every == 0 if self.target_every else number == done + count,
+            )
+            for number in range(done + 1, done + count + 1)
+        ]
+
+    def for_task(self, task: Task) -> Self:
+        """Checks these settings against the task and fills in what depends on its horizon."""
+        fit.require(task, "Hindsight", actions="continuous", goals=True)
+        observation, goal = (math.prod(task.shapes[key]) for key in ("observation", "desired_goal"))
+        if self.replay_size < task.horizon:
+            raise InputError(f"replay_size must be at least {task.horizon}, to hold one episode of {task.name}.")
+        if self.return_min is not None and self.return_max is not None and self.return_min >= self.return_max:
+            raise InputError(f"return_min ({self.return_min}) must be below return_max ({self.return_max}).")
+        if self.goal_input in ("pose", "rotation") and goal != 7:
+            raise InputError(
+                f"goal_input {self.goal_input} needs goals of a position and a quaternion, but {task.name}'s have "
+                f"{goal} numbers. Use difference."
+            )
+        if self.effector and self.gripper_index is not None:
+            raise InputError("effector and gripper_index both say where the effector is. Set one of them to off.")
+        columns = self.effector_columns(goal)
+        if len(columns) > goal or max(columns, default=-1) >= observation:
+            raise InputError(
+                f"Reach-first needs at most {goal} columns, each below {observation}, not {columns}. "
+                "Correct effector or gripper_index, or leave them to the probe."
+            )
+        if self.lift_redraws and len(self.lift_direction or "xyz") != goal:
+            raise InputError(f"lift_redraws needs a lift_direction of {goal} numbers, like the goal. Or set it to 0.")
+        if self.mirror and not mirror.applies_to(task.env):
+            raise InputError(
+                f"mirror needs the observations of a Fetch task with an object. Turn it off for {task.name}."
+            )
+        if self.reach_samples + self.demo_samples >= self.batch_size:
+            raise InputError("demo_share and reach_share leave no room in a batch. Lower them, or raise batch_size.")
+        # A fresh critic would undo a trained actor, so it first learns what that actor is worth.
+        delay = (2000 if self.init_from else 0) if self.actor_delay is None else self.actor_delay
+        return dataclasses.replace(
+            self,
+            actor_delay=delay,
+            gamma=min(1 - 1 / task.horizon, 0.99) if self.gamma is None else self.gamma,
+            episodes_per_cycle=self.episodes_per_cycle or max(round(200 / task.horizon), 1),
+        )

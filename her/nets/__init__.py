@@ -1,1 +1,0 @@
-"""Networks, the normaliser and the loadable policy."""

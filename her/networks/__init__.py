@@ -1,0 +1,1 @@
+"""Torch modules, and the tuned passes through them."""

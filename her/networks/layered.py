@@ -1,0 +1,60 @@
+"""Networks with a front before their Mlp: convolutions for images, or a GRU for a window of observations."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from her.networks.mlp import Mlp, as_arrays
+from her.policies.policy import Layers
+from her.policies.team_policy import gru
+
+# Channels, kernel and stride. The first is that of Mnih et al. 2015, which needs 36 pixels a side.
+_LARGE, _SMALL = [(32, 8, 4), (64, 4, 2), (64, 3, 1)], [(16, 3, 1), (16, 3, 2)]
+
+
+class ConvNet(nn.Module):
+    """Takes bytes [n, frames, channels, height, width]."""
+
+    def __init__(self, shape: tuple[int, ...], frames: int, sizes: list[int], rng: np.random.Generator) -> None:
+        super().__init__()
+        channels, sides = frames * shape[0], shape[1:]
+        self.weights, self.biases, self.strides = nn.ParameterList(), nn.ParameterList(), []
+        for outputs, kernel, stride in _LARGE if min(sides) >= 36 else _SMALL:
+            # Widened where the strides would not come out even, which would hide the image's last rows.
+            kernels = [kernel + (side - kernel) % stride for side in sides]
+            limit = np.sqrt(6 / (channels * math.prod(kernels)))  # He's uniform
+            self.weights.append(torch.tensor(rng.uniform(-limit, limit, (outputs, channels, *kernels))).float())
+            self.biases.append(torch.zeros(outputs))
+            self.strides.append(stride)
+            channels, sides = outputs, tuple((side - kernel) // stride + 1 for side in sides)
+        self.mlp = Mlp([channels * math.prod(sides), *sizes], rng)
+
+    def convolutions(self) -> Layers:
+        return as_arrays(zip(self.weights, self.biases, strict=True))
+
+    def forward(self, images: Tensor) -> Tensor:
+        x = images.flatten(1, 2) / 255
+        for weight, bias, stride in zip(self.weights, self.biases, self.strides, strict=True):
+            x = functional.conv2d(x, weight, bias, stride).relu()
+        return self.mlp(x.flatten(1))
+
+
+class RecurrentNet(nn.Module):
+    """Takes windows [n, steps, inputs]. `sizes` are the inputs, the GRU's state, and the Mlp's layers."""
+
+    def __init__(self, sizes: list[int], rng: np.random.Generator) -> None:
+        super().__init__()
+        self.gates = nn.ModuleList(Mlp([size, 3 * sizes[1]], rng) for size in sizes[:2])
+        self.mlp = Mlp(sizes[1:], rng)
+
+    def arrays(self) -> Layers:
+        return as_arrays(self._gates()) + self.mlp.arrays()
+
+    def forward(self, window: Tensor) -> Tensor:
+        return self.mlp(gru(torch, self._gates(), window))
+
+    def _gates(self) -> list[tuple[Tensor, Tensor]]:
+        return [layer for gate in self.gates if isinstance(gate, Mlp) for layer in gate.layers()]

@@ -1,1 +1,0 @@
-"""What off-policy hindsight algorithms share: settings, the cycle, batches and exploration."""

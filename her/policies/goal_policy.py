@@ -1,0 +1,77 @@
+"""The policy of the hindsight algorithms."""
+
+import dataclasses
+import typing
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from her.errors import InputError
+from her.policies.actions import ActionSpec
+from her.policies.inputs import GoalInput, InputRecipe
+from her.policies.observations import Observations, ObservationSpec
+from her.policies.policy import Layers, Policy, layers_state, saved_layers, through
+from her.storage import State
+
+LOG_STD_RANGE = (-5.0, 1.0)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GoalPolicy(Policy):
+    KIND = "goal-actor"
+
+    action_spec: ActionSpec
+    recipe: InputRecipe
+    mean: np.ndarray
+    std: np.ndarray
+    # Inputs past the features and outputs past the actions serve exploration only: `choose` leaves the
+    # former 0 and ignores the latter.
+    layers: Layers
+    whitening: np.ndarray | None = None  # of the observation's columns, once standardised
+
+    @property
+    def action_specs(self) -> dict[str, ActionSpec]:
+        return {"action": self.action_spec}
+
+    @property
+    def format_version(self) -> int:
+        return super().format_version if self.whitening is None else 2
+
+    def choose(self, observations: Observations) -> np.ndarray:
+        raw, _ = self.outputs(self.inputs(observations))
+        return self.action_spec.to_task_units(np.tanh(raw))
+
+    def inputs(self, observations: Observations) -> np.ndarray:
+        """Normalised network inputs [n, width]."""
+        observation, achieved, goal = (
+            self.observation_spec.encoded(key, observations[key]) for key in self.observation_spec.shapes
+        )
+        features = self.recipe.features(np, observation, achieved, goal, acting=True)
+        return self.recipe.normalise_(np, features, self.mean, self.std, self.whitening)
+
+    def outputs(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Actions before tanh, and their log standard deviations, of which a deterministic actor has none."""
+        x, size = through(self.layers, inputs), self.action_spec.size
+        return x[:, :size], x[:, size:].clip(*LOG_STD_RANGE)
+
+    def state(self) -> State:
+        state: State = {"shapes": self.observation_spec.shapes, "recipe": dataclasses.asdict(self.recipe)}
+        state |= {} if self.whitening is None else {"whitening": self.whitening}
+        return state | {"mean": self.mean, "std": self.std} | self.action_spec.state() | layers_state(self.layers)
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        if state["recipe"]["goal_input"] not in typing.get_args(GoalInput):
+            raise InputError("This kind of policy is from a newer release of her: upgrade her.")
+        observation_spec = ObservationSpec("goal", {key: tuple(shape) for key, shape in state["shapes"].items()})
+        recipe, layers = InputRecipe(**state["recipe"]), saved_layers(state)
+        return cls(
+            observation_spec,
+            ActionSpec.from_state(state),
+            recipe,
+            state["mean"],
+            state["std"],
+            layers,
+            state.get("whitening"),
+        )

@@ -1,0 +1,98 @@
+"""What every policy has. Policies use NumPy only, so they load without torch, MuJoCo or MPI."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from her import storage
+from her.policies.actions import ActionSpec
+from her.policies.observations import Observations, ObservationSpec
+from her.storage import State
+
+FILE_NAME = "policy.safetensors"
+FORMAT_VERSION = 2
+
+Layers = list[tuple[np.ndarray, np.ndarray]]  # weights [inputs, outputs] and biases
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Policy:
+    KIND: ClassVar[str]
+
+    observation_spec: ObservationSpec
+    # Where it came from: task id and keyword arguments, package versions, steps and score.
+    origin: dict[str, Any] = field(default_factory=dict, kw_only=True)
+    memory: dict[str, np.ndarray] = field(default_factory=dict, init=False)  # of the current episode
+
+    def act(self, observation: Any) -> Any:
+        """The action, in the task's units, for one Gymnasium observation or a batch of them."""
+        observations, batch = self.observation_spec.checked(observation, self.origin.get("env", "another task"))
+        actions = self.choose(observations)
+        return actions.reshape(batch + actions.shape[1:])[()]
+
+    def reset(self) -> None:
+        """Forgets the episode so far."""
+        self.memory.clear()
+
+    @property
+    def remembers(self) -> bool:
+        """Whether an action depends on the episode's earlier observations."""
+        return False
+
+    @property
+    def format_version(self) -> int:
+        """The oldest that can hold this policy, so that an older her on a robot still opens it if it can."""
+        return 1
+
+    @property
+    def action_specs(self) -> dict[str, ActionSpec]:
+        raise NotImplementedError
+
+    def choose(self, observations: Observations) -> np.ndarray:
+        """Actions [n, ...] in the task's units, for checked observations [n, ...]."""
+        raise NotImplementedError
+
+    def state(self) -> State:
+        raise NotImplementedError
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        raise NotImplementedError
+
+    def save(self, path: Path) -> None:
+        storage.write_state(
+            path, "policy", self.format_version, self.state() | {"kind": self.KIND, "origin": self.origin}
+        )
+
+    def window(self, newest: np.ndarray, length: int) -> np.ndarray:
+        """The last `length` values [n, length, ...], oldest first. An episode's first stands for those before it."""
+        kept, newest = self.memory.get("window"), newest[:, None]
+        if length == 1:
+            return newest
+        if kept is None or len(kept) != len(newest):
+            kept = newest.repeat(length, 1)
+        self.memory["window"] = np.concatenate([kept[:, 1:], newest], 1)
+        return self.memory["window"]
+
+
+def through(layers: Layers, x: np.ndarray) -> np.ndarray:
+    """Linear layers with ReLU between them. Rows of the first weight that `x` lacks meet zeros."""
+    (weight, bias), *later = layers
+    x = x @ weight[: x.shape[1]] + bias
+    for weight, bias in later:
+        x = np.maximum(x, 0) @ weight + bias
+    return x
+
+
+def layers_state(layers: Layers, prefix: str = "") -> State:
+    state: State = {f"{prefix}layers": len(layers)}
+    for index, (weight, bias) in enumerate(layers):
+        state |= {f"{prefix}weight.{index}": weight, f"{prefix}bias.{index}": bias}
+    return state
+
+
+def saved_layers(state: Mapping[str, Any], prefix: str = "") -> Layers:
+    return [(state[f"{prefix}weight.{i}"], state[f"{prefix}bias.{i}"]) for i in range(state[f"{prefix}layers"])]

@@ -1,0 +1,26 @@
+"""Draws the subgoals that hdqn has found."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from her.errors import InputError
+from her.policies.policy import Policy
+from her.policies.subgoal_policy import SubgoalPolicy
+
+
+def subgoal_figure(policy: Policy) -> Figure:
+    if not isinstance(policy, SubgoalPolicy):
+        raise InputError(f"Only hdqn finds subgoals, and this policy is from {policy.origin.get('algo')}.")
+    figure = Figure(figsize=(4.5, 4.8), layout="constrained")
+    axes = figure.subplots()
+    kinds = {
+        "visited": (policy.visited, {"marker": "s", "s": 200, "color": "0.85"}),
+        "cluster centre": (policy.subgoals[: policy.clusters], {"marker": "o", "s": 90}),
+        "unusual reward": (policy.subgoals[policy.clusters :], {"marker": "*", "s": 250}),
+    }
+    for label, (places, style) in kinds.items():
+        axes.scatter(*np.pad(places, [(0, 0), (0, 1)])[:, :2].T, label=label, **style)  # type: ignore[arg-type]
+    axes.set(title=policy.origin.get("env"), xlabel="first coordinate", ylabel="second coordinate")
+    axes.invert_yaxis()  # as rows of a grid are drawn
+    figure.legend(loc="outside lower center", ncols=3, fontsize="small", markerscale=0.6)
+    return figure

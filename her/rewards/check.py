@@ -1,0 +1,267 @@
+"""Checks a task's `compute_reward` against its `step`, at the start and on every collected episode.
+
+A start-up check alone would miss what happens only on success or in a rare collision.
+"""
+
+import contextlib
+import dataclasses
+import itertools
+import time
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from her.engine.comm import Communicator
+from her.envs.batch import SUCCESS_KEYS
+from her.envs.rollout import Episode
+from her.envs.task import Task, own_wrappers
+from her.errors import InputError
+from her.policies.observations import GOAL_KEYS
+from her.replay.store import Columns, Ending, Packed
+from her.rewards import infos as info_text
+from her.rewards.mismatch import Comparison, Mismatches
+from her.rewards.task_reward import Info, TaskReward
+
+_SECONDS_FOR_STARTS = 2.0
+_EPISODES_FOR_SUSPECTS = 20
+
+
+class RewardCheck:
+    """Adds what it learns to its judge's findings."""
+
+    def __init__(self, task: Task, trust_reward: bool = False) -> None:
+        self.reward_function = TaskReward(task.env, task.name)
+        self._task = task
+        self._wrappers = own_wrappers(task.env)
+        self._mismatches = Mismatches(self.reward_function.findings)
+        # A wrapper that repeats actions sums the rewards of steps that replay never sees.
+        self._repeats = bool(self._wrappers) and task.action_repeat() > 1
+        self._trusting = trust_reward or self._repeats
+        self._checked: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # rewards, and their extra parts
+        self._example = ""
+        self._goal_ignored = False
+        self._told: set[str] = set()
+
+    def check_at_start(self) -> None:
+        episodes = self._task.random_episodes(3, min(self._task.horizon, 200))
+        self.check(episodes)
+        self._goal_ignored = not any(map(self._depends_on_goal, episodes))
+        suspect = self._mismatches.seen
+        episodes = self._task.random_episodes(_EPISODES_FOR_SUSPECTS * suspect, min(self._task.horizon, 100))
+        if self._wrappers or suspect:
+            # A fault may show only at the goal, where a few episodes happen to start.
+            deadline = time.monotonic() + _SECONDS_FOR_STARTS
+            starts = self._task.each_random_episode(200, horizon=1)
+            scratch = Mismatches(
+                dict(self.reward_function.findings)
+            )  # how many there is time for must not change the run
+            for episode in itertools.chain(
+                episodes, itertools.takewhile(lambda _: time.monotonic() < deadline, starts)
+            ):
+                if not self._trusting:
+                    scratch.extra_rewards(self._compare(episode, episode.infos)[2])
+            if scratch.depend_on_goal():
+                raise self._disagreement()
+
+    def share(self, world: Communicator) -> None:
+        """Merges all ranks' findings, and tells the user what is new."""
+        self.reward_function.adopt(world.allgather(self.reward_function.findings))
+        for note in self._notes():
+            if note not in self._told:
+                self._told.add(note)
+                world.note(note)
+
+    def _notes(self) -> list[str]:
+        """All that the user should know so far."""
+        slow = (
+            f"note: {self._task.name}'s compute_reward fails or is wrong on a batch, so it is called row by row, "
+            "which is slow. For speed, let it take arrays [n, goal] (use axis=-1) and an array of n infos."
+        )
+        blind = (
+            f"warning: {self._task.name}'s compute_reward gave the same reward for every goal that was tried. "
+            "Hindsight teaches nothing unless it compares its achieved_goal and desired_goal arguments."
+        )
+        name, found = self._task.name, self.reward_function.findings
+        applies = {
+            slow: self.reward_function.batch_form is None,
+            blind: self._goal_ignored,
+            f"note: {name}'s step adds to compute_reward something that does not seem to depend on the goal, such "
+            "as a penalty or noise. Relabelled steps keep that part.": max(found["extra_below"], found["extra_above"])
+            > 0,
+            f"note: {name}'s step and compute_reward differ close to the threshold, as with noise on achieved_goal. "
+            "Relabelled steps are scored on the achieved_goal that was observed.": found["noisy"],
+            f"note: a wrapper of {name} repeats actions, so training scores each whole step with compute_reward.": (
+                self._repeats
+            ),
+        }
+        return [note for note, true in applies.items() if true]
+
+    def check(self, episodes: Sequence[Episode], recorded: bool = False) -> None:
+        """`recorded` episodes come from elsewhere, and must be like the task's own."""
+        reward_function = self.reward_function
+        read = set(reward_function.findings["info_keys"])
+        self._checked.clear()
+        for episode in episodes:
+            infos: list[Info] = [info_text.WatchedInfo(info, read) for info in episode.infos]
+            goals, perfect, steps = self._compare(episode, infos)
+            rewards, extra = steps.computed, np.zeros(len(episode))
+            if not self._trusting:
+                if recorded and self._mismatches.unusual(steps.difference).mean() > 0.5:
+                    raise self._disagreement()
+                rewards, extra = episode.rewards, self._mismatches.extra_rewards(steps)
+            self._checked[id(episode)] = rewards, extra
+            self._refuse_reliance_on_flags(episode, self._achieved(episode)[-1:], goals[-1:], read)
+            agreeing = _close(steps.computed, episode.rewards) | _close(steps.computed, perfect) | (extra != 0)
+            self._check_endings(episode, goals, infos, perfect, rewards - extra, agreeing)
+            reward_function.findings["info_keys"] = sorted(read, key=str)
+            self._check_batches(episode, goals, perfect, steps.computed)
+        if self._mismatches.depend_on_goal():
+            raise self._disagreement()
+
+    def pack(self, episode: Episode, columns: Columns) -> Packed:
+        """An episode of the latest audit, as replay stores it."""
+        rewards, extra = self._checked[id(episode)]
+        ending = self._ending(episode, rewards[-1] - extra[-1])
+        packed = columns.pack(dataclasses.replace(episode, rewards=rewards), ending, self._stored_infos(episode))
+        return packed._replace(extra_rewards=np.append(extra, 0).astype(np.float32)) if extra.any() else packed
+
+    def _ending(self, episode: Episode, last_reward: float) -> Ending:
+        if not episode.terminated:
+            return Ending.NONE
+        reward_function, achieved, last_info = self.reward_function, self._achieved(episode)[-1:], episode.infos[-1:]
+        if not np.isnan(episode.success).all():
+            at_goal = episode.success[-1] == 1
+        elif reward_function.trusts_compute_terminated:
+            goal = reward_function.as_goals(episode.observations["desired_goal"][-2:-1])
+            at_goal = reward_function.terminated_by_row(achieved, goal, last_info)[0]
+        else:
+            at_goal = _close(reward_function.rewards_by_row(achieved, achieved, last_info), last_reward)[0]
+        return Ending.WITH_SUCCESS if at_goal else Ending.FAILURE
+
+    def _achieved(self, episode: Episode) -> np.ndarray:
+        return self.reward_function.as_goals(episode.observations["achieved_goal"][1:])
+
+    def _stored_infos(self, episode: Episode) -> list[str]:
+        keys = self.reward_function.findings["info_keys"]
+        return [info_text.encode(info, keys) for info in episode.infos] if keys else []
+
+    def _compare(self, episode: Episode, infos: list[Info]) -> tuple[np.ndarray, np.ndarray, Comparison]:
+        """The goal that each step's reward was for, what a perfect hit would earn, and how the rewards compare."""
+        reward_function, achieved = self.reward_function, self._achieved(episode)
+        desired = reward_function.as_goals(episode.observations["desired_goal"])
+        goals, noisy = desired[:-1].copy(), np.zeros(len(episode), bool)
+        try:
+            computed = reward_function.rewards_by_row(achieved, goals, infos)
+        except Exception as error:
+            raise InputError(
+                f"{reward_function.name}'s compute_reward(achieved_goal, desired_goal, info) fails on one of its own "
+                f"steps: {error!r}. It must return that step's reward.{self._hint()}"
+            ) from error
+        for t in np.flatnonzero(~_close(computed, episode.rewards)):
+            # The goal may have changed in the step, rounding may cross the threshold, and noise may cross it further.
+            offset = goals[t].astype(float) - achieved[t]
+            others = np.array([desired[t + 1], *(goals[t] + share * offset for share in (1e-4, -1e-4, 0.5, -0.5))])
+            others = reward_function.as_goals(others if goals.dtype.kind == "f" else others[:1])
+            scores = reward_function.rewards_by_row(achieved[[t] * len(others)], others, [infos[t]] * len(others))
+            agreeing = _close(scores, episode.rewards[t])
+            if agreeing[:3].any():
+                goals[t], computed[t] = others[agreeing.argmax()], scores[agreeing.argmax()]
+            elif agreeing.any() and _close(scores[3:], computed[t]).any():  # a jump, which a dense reward lacks
+                noisy[t] = True
+            else:
+                self._example = (
+                    f"at step {t + 1} of the episode with seed {episode.seed}, step gave {episode.rewards[t]:.6g} "
+                    f"and compute_reward {computed[t]:.6g}"
+                )
+        perfect = reward_function.rewards_by_row(achieved, achieved, infos)
+        difference = np.where(noisy | _close(computed, episode.rewards), 0, episode.rewards - computed)
+        at_goal = (episode.success == 1) | _close(computed, perfect) | _close(episode.rewards, perfect)
+        path, wanted = (episode.observations[key].reshape(len(episode) + 1, -1) for key in GOAL_KEYS[1:])
+        before, after = (np.linalg.norm(rows - wanted[:-1], axis=1) for rows in (path[:-1], path[1:]))
+        return goals, perfect, Comparison(computed, difference, noisy, at_goal, after, before - after)
+
+    def _disagreement(self) -> InputError:
+        return InputError(
+            f"{self.reward_function.name}'s step and compute_reward disagree in a way that depends on the goal: "
+            f"{self._example}. Relabelled rewards would be wrong. compute_reward must give step's reward from its "
+            f"three arguments alone; pass anything else through info.{self._hint()} "
+            "To learn from compute_reward alone, add --trust-reward."
+        )
+
+    def _hint(self) -> str:
+        wrappers = " or ".join(f"the wrapper {name}" for name in self._wrappers)
+        return f" If {wrappers} changes goals or rewards, give it a matching compute_reward." if wrappers else ""
+
+    def _depends_on_goal(self, episode: Episode) -> bool:
+        achieved = self._achieved(episode)
+        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+            goals = (self.reward_function.as_goals(achieved + shift) for shift in (0.0, 1e3, -1e3))
+            scores = (self.reward_function.rewards_by_row(achieved, goal, episode.infos) for goal in goals)
+            return not all(_close(score, episode.rewards).all() for score in scores)
+        return True
+
+    def _refuse_reliance_on_flags(
+        self, episode: Episode, achieved: np.ndarray, goal: np.ndarray, read: set[str]
+    ) -> None:
+        info = episode.infos[-1]
+        for key in read.intersection(SUCCESS_KEYS):
+            with_flag, without = (
+                self.reward_function.rewards_by_row(achieved, goal, [info | {key: v}]) for v in (True, False)
+            )
+            if with_flag != without:
+                raise InputError(
+                    f"{self.reward_function.name}'s compute_reward reads info[{key!r}], which holds only for the goal "
+                    "that was played. Compute success from achieved_goal and desired_goal instead."
+                )
+
+    def _check_batches(self, episode: Episode, goals: np.ndarray, perfect: np.ndarray, computed: np.ndarray) -> None:
+        reward_function, achieved = self.reward_function, self._achieved(episode)
+        if reward_function.batch_form is None:
+            return
+        infos = [info_text.decode(text) for text in self._stored_infos(episode)] or [{}] * len(achieved)
+        # The real goals, goals that are met exactly, and goals from elsewhere in the episode.
+        wanted = np.concatenate([goals, achieved, achieved[::-1]])
+        elsewhere = reward_function.rewards_by_row(achieved, achieved[::-1], episode.infos)
+        expected = np.concatenate([computed, perfect, elsewhere])
+        while form := reward_function.batch_form:
+            with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+                if _close(
+                    reward_function.rewards_in_batch(form, np.concatenate([achieved] * 3), wanted, infos * 3), expected
+                ).all():
+                    return
+            reward_function.findings["wrong_batch_forms"] = [*reward_function.findings["wrong_batch_forms"], form]
+
+    def _check_endings(
+        self,
+        episode: Episode,
+        goals: np.ndarray,
+        infos: list[Info],
+        perfect: np.ndarray,
+        rewards: np.ndarray,
+        agreeing: np.ndarray,
+    ) -> None:
+        """`rewards` are without their extra parts. Only `agreeing` steps show how low a success can score."""
+        found, achieved = self.reward_function.findings, self._achieved(episode)
+        # Without a flag, a step is at its goal if it earns what a perfect hit would.
+        at_goal = _close(rewards, perfect) if np.isnan(episode.success).all() else episode.success == 1
+        terminated = episode.ends
+        found["success_ends"] |= bool((at_goal & terminated).any())
+        found["success_continues"] |= bool((at_goal & ~terminated).any())
+        found["success_gap"] = float(np.max((perfect - rewards)[at_goal & agreeing], initial=found["success_gap"]))
+        if found["method_wrong"]:
+            return
+        try:
+            real, hit = (
+                self.reward_function.terminated_by_row(achieved, wanted, infos) for wanted in (goals, achieved)
+            )
+        except Exception:  # GoalEnv's own raises NotImplementedError; the rewards then decide
+            found["method_wrong"] = True
+            return
+        found["method_ends"] |= bool((real != hit).any())
+        found["method_wrong"] = bool((real & ~terminated).any() or (at_goal & terminated & ~real).any())
+
+
+def _close(first: Any, second: Any) -> np.ndarray:
+    return np.isclose(first, second, rtol=1e-4, atol=1e-5, equal_nan=True)

@@ -1,0 +1,1 @@
+"""All that knows the Fetch arm or the Shadow Hand."""
