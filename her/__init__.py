@@ -7,20 +7,38 @@ from typing import TYPE_CHECKING, Any
 from her.errors import HerError, InputError, Interrupted
 
 if TYPE_CHECKING:
+    from her.agents.hindsight.learner import Learner
     from her.envs.lookup import make_env
     from her.policies.loading import load_policy
+    from her.reports.curves import plot
+    from her.reports.video import render
     from her.run.config import Config
     from her.run.evaluation import evaluate
     from her.run.training import train
 
-__all__ = ["Config", "HerError", "InputError", "Interrupted", "evaluate", "load_policy", "make_env", "train"]
+__all__ = [
+    "Config",
+    "HerError",
+    "InputError",
+    "Interrupted",
+    "Learner",
+    "evaluate",
+    "load_policy",
+    "make_env",
+    "plot",
+    "render",
+    "train",
+]
 
 # Imported on first use, so that loading a policy needs no MuJoCo, MPI or torch.
 _HOMES = {
     "Config": "her.run.config",
+    "Learner": "her.agents.hindsight.learner",
     "evaluate": "her.run.evaluation",
     "load_policy": "her.policies.loading",
     "make_env": "her.envs.lookup",
+    "plot": "her.reports.curves",
+    "render": "her.reports.video",
     "train": "her.run.training",
 }
 

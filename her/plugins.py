@@ -8,7 +8,9 @@ import functools
 import importlib
 import inspect
 import itertools
+import re
 import sys
+import zlib
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -27,16 +29,37 @@ def name_of(part: Any) -> str:
     qualified = getattr(part, "__qualname__", type(part).__qualname__)
     if module != "__main__" and _attribute(sys.modules.get(module), qualified) is part:
         return f"{module}:{qualified}"
-    short = qualified.rpartition(".")[2]
+    return local_name(part)
+
+
+def local_name(part: Any) -> str:
+    short = described(part)
     names = itertools.chain([f"{_LOCAL}{short}"], (f"{_LOCAL}{short}#{number}" for number in itertools.count(2)))
     return next(name for name in names if _passed.setdefault(name, part) is part)
 
 
-def names_of(parts: Any) -> list[Any]:
-    """For one part or a list of them."""
-    return [
-        name_of(part) if callable(part) else part for part in (parts if isinstance(parts, list | tuple) else [parts])
-    ]
+def described(function: Any) -> str:
+    """A name that tells functions apart in reports, also two lambdas or two uses of one closure."""
+    if isinstance(function, functools.partial):
+        return f"{described(function.func)}({_data([*function.args, function.keywords])})"
+    name = getattr(function, "__name__", type(function).__name__)
+    code = getattr(function, "__code__", None)
+    if code is None:
+        return name
+    captured = [cell.cell_contents for cell in function.__closure__ or ()]
+    body = f"{code.co_code.hex()} {_data([*code.co_names, *code.co_consts, *captured, function.__defaults__])}"
+    return (
+        f"{name}#{zlib.crc32(body.encode()):08x}" if captured or name == "<lambda>" or function.__defaults__ else name
+    )
+
+
+def _data(values: list[Any]) -> str:
+    """Without the addresses of objects, which differ between runs."""
+    return re.sub(r" at 0x[0-9a-f]+", "", ", ".join(map(repr, values)))
+
+
+def is_name(value: Any) -> bool:
+    return isinstance(value, str) and ":" in value
 
 
 def is_local(name: Any) -> bool:
@@ -70,12 +93,22 @@ def load(name: str, role: str) -> Any:
     return found
 
 
-def require_signature(part: Any, who: str, *arguments: str) -> None:
+def accepts(part: Any, **kwargs: Any) -> bool:
+    try:
+        inspect.signature(part).bind(**kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+def require_signature(part: Any, who: str, *arguments: str, **kwargs: Any) -> None:
     """Refuses a class or function that cannot be called with these arguments."""
     try:
-        inspect.signature(part).bind(*arguments)
+        inspect.signature(part).bind(*arguments, **kwargs)
     except TypeError as error:
-        raise InputError(f"{who} must take ({', '.join(arguments)}): {error}. Give the others defaults.") from error
+        raise InputError(
+            f"{who} must take ({', '.join([*arguments, *kwargs])}): {error}. Give any others defaults."
+        ) from error
 
 
 def import_user_module(module: str) -> ModuleType:

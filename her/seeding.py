@@ -19,6 +19,7 @@ class Purpose(IntEnum):
     EXPLORATION = 5
     SAMPLING = 6
     UPDATE = 7
+    TORCH = 8
 
 
 def stream(seed: int, purpose: Purpose, *position: int) -> np.random.Generator:

@@ -1,18 +1,21 @@
-"""Declares settings as dataclass fields, and checks their values whatever the source."""
+"""Declares settings as dataclass fields. Pydantic checks their values, whatever the source."""
 
 import dataclasses
-import math
-import numbers
+import functools
+import re
 import types
 import typing
 from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+import pydantic
+
+from her import plugins
 from her.errors import InputError, suggestion
 
-_BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
-_BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+")  # as 100.000: a hundred, or a hundred thousand
+_KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", dict: "a table"}
 
 
 def setting(
@@ -23,9 +26,13 @@ def setting(
     above: float | None = None,
     high: float | None = None,
     unset: str = "auto",
+    part: bool = False,
 ) -> Any:
-    """A field with its help text and range. `unset` is the word for None, which TOML lacks."""
-    metadata = {"description": description, "low": low, "above": above, "high": high, "unset": unset}
+    """A field with its help text and range. `unset` is the word for None, which TOML lacks.
+
+    A `part` may be a user's class or function, or its `module:Name`.
+    """
+    metadata = {"description": description, "low": low, "above": above, "high": high, "unset": unset, "part": part}
     if isinstance(default, dict | list):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
@@ -43,87 +50,90 @@ class Spec:
 
     name: str
     kind: type
-    choices: tuple[str, ...]
-    optional: bool
-    description: str
+    choices: tuple[str, ...] = ()
+    optional: bool = False
+    description: str = ""
     unset: str = "auto"
     low: float | None = None
     above: float | None = None
     high: float | None = None
-    item: type | None = None  # of a list
+    part: bool = False
+    several: bool = False  # a list of this kind
 
     def parse(self, value: Any) -> Any:
         """The checked value, from a flag's text, a TOML value or a Python object."""
         if self.optional and (value is None or (isinstance(value, str) and value.lower() == self.unset)):
             return None
-        if self.item:
-            words = value.replace(",", " ").split() if isinstance(value, str) and self.item is not str else value
-            single = dataclasses.replace(self, kind=self.item, item=None, optional=False)
-            return [single.parse(word) for word in (words if isinstance(words, list | tuple) else [words])]
-        parsed = self._convert(value)
-        if parsed is None or not self._allows(parsed):
-            hint = suggestion(str(value), self.choices)
-            raise InputError(f"{self.name} must be {self.accepts()}, not {value!r}.{hint}")
-        return parsed
+        if not self.several:
+            return self._parse_one(value)
+        if isinstance(value, str) and self.kind is not str:
+            value = value.replace(",", " ").split()
+        return [self._parse_one(one) for one in (value if isinstance(value, list | tuple) else [value])]
 
     def accepts(self) -> str:
-        if self.choices:
-            return "one of " + ", ".join(self.choices)
-        kinds = {
-            int: "a whole number",
-            float: "a number",
-            bool: "true or false",
-            str: "text",
-            dict: "a table",
-        }
+        words = "one of " + ", ".join(self.choices) if self.choices else _KINDS.get(self.kind, self.kind.__name__)
+        if self.part:
+            words = f"{words}, or module:Name" if self.choices else "module:Name"
         bounds = (("at least", self.low), ("above", self.above), ("at most", self.high))
-        limits = " and ".join(f"{word} {bound}" for word, bound in bounds if bound is not None)
-        words = f"{kinds[self.kind]}, {limits}" if limits else kinds[self.kind]
+        if limits := " and ".join(f"{word} {bound}" for word, bound in bounds if bound is not None):
+            words += f", {limits}"
         return f"{words}, or {self.unset}" if self.optional else words
 
-    def _convert(self, value: Any) -> Any:
-        if self.kind is bool:
-            return _BOOLEANS.get(str(value).lower())
-        if self.kind in (int, float):
-            return _number(value, self.kind)
-        return value if isinstance(value, self.kind) else None
+    def _parse_one(self, value: Any) -> Any:
+        if self.part and not isinstance(value, str | int | float | list | dict | None):
+            return plugins.name_of(value)
+        if self.part and plugins.is_name(value):
+            return value
+        if self.kind is int and _GROUPED.fullmatch(str(value).strip()):
+            whole = str(value).partition(".")[0]
+            thousands = str(value).replace(".", "")
+            raise InputError(
+                f"{self.name} = {value} is ambiguous: a point may mark decimals or thousands. "
+                f"Write {whole} or {thousands}, without it."
+            )
+        try:
+            if self.part and not self.choices:
+                raise ValueError
+            return _validator(self.kind, self.choices, self.low, self.above, self.high).validate_python(value)
+        except ValueError:
+            hint = suggestion(str(value), self.choices)
+            raise InputError(f"{self.name} must be {self.accepts()}, not {value!r:.200}.{hint}") from None
 
-    def _allows(self, value: Any) -> bool:
-        return (
-            (not self.choices or value in self.choices)
-            and (self.low is None or value >= self.low)
-            and (self.above is None or value > self.above)
-            and (self.high is None or value <= self.high)
-        )
+
+@functools.cache
+def _validator(kind: type, choices: tuple[str, ...], low: Any, above: Any, high: Any) -> pydantic.TypeAdapter[Any]:
+    hint: Any = Literal[choices] if choices else kind
+    if kind in (int, float):
+        limits = pydantic.Field(ge=low, gt=above, le=high, allow_inf_nan=False if kind is float else None)
+        hint = Annotated[kind, limits, pydantic.BeforeValidator(functools.partial(_exact, kind))]
+    return pydantic.TypeAdapter(hint)
 
 
-def _number(value: Any, kind: type) -> int | float | None:
-    if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
-        return None
+def _exact(kind: type, value: Any) -> Decimal:
+    """Reads 2e5 and 200_000 without rounding a large seed, and takes True for no number."""
     try:
-        exact = Decimal(str(value))  # reads 2e5 and 200_000 without rounding a large seed
+        number = Decimal(str(value))
     except InvalidOperation:
-        return None
-    if not exact.is_finite() or not math.isfinite(exact):
-        return None
-    if kind is float:
-        return float(exact)
-    return int(exact) if exact == exact.to_integral_value() and abs(exact) < 2**63 else None
+        raise ValueError from None
+    if not number.is_finite() or (kind is int and number.copy_abs() >= 2**63):
+        raise ValueError
+    return number
 
 
-def specs(*classes: type) -> dict[str, Spec]:
-    """The settings that these dataclasses declare, by name."""
+@functools.cache
+def specs(cls: type) -> dict[str, Spec]:
+    """The settings that a dataclass declares, by name."""
     found = {}
-    for cls in classes:
-        hints = typing.get_type_hints(cls)
-        for field in dataclasses.fields(cls):
-            hint = hints[field.name]
-            optional = typing.get_origin(hint) in (types.UnionType, typing.Union)
-            hint = typing.get_args(hint)[0] if optional else hint
-            choices = typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
-            kind = str if choices else typing.get_origin(hint) or hint
-            item = typing.get_args(hint)[0] if kind is list else None
-            found[field.name] = Spec(field.name, kind, choices, optional, **field.metadata, item=item)
+    hints = typing.get_type_hints(cls)
+    for field in dataclasses.fields(cls):
+        hint = hints[field.name]
+        optional = typing.get_origin(hint) in (types.UnionType, typing.Union)
+        hint = typing.get_args(hint)[0] if optional else hint
+        several = typing.get_origin(hint) is list
+        hint = typing.get_args(hint)[0] if several else hint
+        choices = typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
+        kind = str if choices else typing.get_origin(hint) or hint
+        found[field.name] = Spec(field.name, kind, choices, optional, several=several, **field.metadata)
     return found
 
 
@@ -141,5 +151,5 @@ def as_table(*instances: Any) -> dict[str, Any]:
     for instance in instances:
         for field in dataclasses.fields(instance):
             value = getattr(instance, field.name)
-            table[field.name] = field.metadata["unset"] if value is None else value
+            table[field.name] = field.metadata.get("unset", "auto") if value is None else value
     return table

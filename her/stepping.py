@@ -30,4 +30,7 @@ class BatchedEnv(Protocol):
     def step(self, actions: np.ndarray, copies: np.ndarray) -> Step:
         """Gives `actions[i]` to copy number `copies[i]`."""
 
+    def unstable(self, copy: int) -> bool:
+        """Whether MuJoCo has found this copy unstable since its reset."""
+
     def close(self) -> None: ...

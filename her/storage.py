@@ -3,6 +3,7 @@
 import contextlib
 import importlib.metadata
 import json
+import math
 import os
 import zlib
 from collections.abc import Iterator, Mapping
@@ -13,6 +14,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from her import limits
 from her.errors import HerError, InputError
 
 # Arrays and JSON values, by name.
@@ -31,17 +33,33 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    draft = path.with_name(f".{path.name}.tmp")
+@contextlib.contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """A path to write to, which takes this one's place only if the block succeeds."""
+    draft = path.with_name(f".{path.stem}.tmp{path.suffix}")
     with writing(path):
         try:
-            with draft.open("wb") as file:
-                file.write(content)
-                file.flush()
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield draft
+            with draft.open("rb") as file:
                 os.fsync(file.fileno())
             draft.replace(path)
         finally:
-            draft.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                draft.unlink()
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with drafted(path) as draft:
+        draft.write_bytes(content)
+
+
+def read_bytes(path: Path, limit: int, kind: str) -> bytes:
+    with path.open("rb") as file:
+        content = file.read(limit + 1)
+    if len(content) > limit:
+        raise InputError(f"{path} is larger than the limit of {limit:,} bytes for a {kind}. Check the path.")
+    return content
 
 
 def sync_folder(folder: Path) -> None:
@@ -64,19 +82,23 @@ def check_version(path: Path, found: object, supported: int) -> None:
 
 def write_state(path: Path, kind: str, version: int, state: State) -> None:
     arrays = {k: np.asarray(v, order="C") for k, v in state.items() if isinstance(v, np.ndarray)}
+    values = json.dumps({k: v for k, v in state.items() if k not in arrays})
     metadata = {
         "format": f"her-{kind}",
         "format_version": str(version),
         "crc32": _checksum(arrays),
-        "values": json.dumps({k: v for k, v in state.items() if k not in arrays}),
+        "metadata_crc32": _metadata_checksum(values, arrays),
+        "values": values,
     }
     write_atomically(path, safetensors.numpy.save(arrays, metadata))
 
 
-def read_state(path: Path, kind: str, version: int) -> State:
+def read_state(path: Path, kind: str, version: int, limit: float = math.inf) -> State:
     remedy = f"Use a {kind} that `her train` wrote, or copy this one again."
     if not path.is_file():
         raise InputError(f"There is no {kind} file at {path}. {remedy}")
+    if path.stat().st_size > limit:
+        raise InputError(f"{path} is larger than the limit of {limit:,} bytes for a {kind}. {remedy}")
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             metadata = file.metadata() or {}
@@ -84,10 +106,22 @@ def read_state(path: Path, kind: str, version: int) -> State:
                 raise InputError(f"{path} is a safetensors file, but not a her {kind}. {remedy}")
             check_version(path, metadata.get("format_version"), version)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
-        if metadata["crc32"] != _checksum(arrays):
+        described = _metadata_checksum(metadata["values"], arrays)  # older files have no sum of their metadata
+        if metadata["crc32"] != _checksum(arrays) or metadata.get("metadata_crc32", described) != described:
             raise InputError(f"{path} is damaged: its checksum does not match its contents. {remedy}")
-        return json.loads(metadata["values"]) | arrays
-    except (safetensors.SafetensorError, OSError, KeyError, TypeError, json.JSONDecodeError) as error:
+        values = json.loads(metadata["values"])
+        if limits.too_deep(list(values.values()), spare=8):
+            raise RecursionError(f"its metadata nests deeper than the limit of {limits.NESTING} levels")
+        return values | arrays
+    except (
+        safetensors.SafetensorError,
+        OSError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+        json.JSONDecodeError,
+    ) as error:
         raise InputError(f"{path} is truncated, damaged or not a her {kind} ({error}). {remedy}") from error
 
 
@@ -96,6 +130,11 @@ def _checksum(arrays: Mapping[str, np.ndarray]) -> str:
     for name in sorted(arrays):
         checksum = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, checksum)
     return str(checksum)
+
+
+def _metadata_checksum(values: str, arrays: Mapping[str, np.ndarray]) -> str:
+    layout = [[name, arrays[name].dtype.name, arrays[name].shape] for name in sorted(arrays)]
+    return str(zlib.crc32((values + json.dumps(layout)).encode()))
 
 
 def package_versions() -> dict[str, str]:

@@ -15,7 +15,8 @@ from her.engine.comm import Communicator
 from her.engine.context import Context
 from her.envs.task import Task
 from her.run.config import resolve
-from her.run.metrics import read_metrics
+from her.run.metrics_reader import read_metrics
+from her.seeding import Purpose
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -34,12 +35,24 @@ def train(env, out, base=TINY, **settings):
     return her.train(her.Config(env, out, **base | settings))
 
 
+def train_until(pause, env, out, base=TINY, **settings):
+    """Stops at the first evaluation from `pause` steps on. Unlike a budget, that leaves the last cycle whole."""
+    return her.train(her.Config(env, out, **base | settings), lambda run: run.metrics["steps"] < pause or run.stop())
+
+
 def agent_for(env, device="cpu", **settings):
-    task = Task(env)
+    """Without a probe."""
+    task = Task(env, stock=settings.get("simulator") == "stock")
+    if task.robot and task.env.unwrapped.__dict__.get("has_object"):
+        settings = {"gripper_index": 0} | settings
     resolved = resolve(TINY | settings, env if task.robot else None)[1].for_task(task)
-    return algos.module(settings.get("algo", "ddpg-her")).build(
-        resolved, task, Context(Communicator(), 1, torch.device(device), seed=0)
-    )
+    context = Context(Communicator(), 1, torch.device(device), seed=0)
+    return algos.build(settings.get("algo", "ddpg-her"), resolved, task, context)
+
+
+def explored(agent):
+    """The episodes that its next cycle will play."""
+    return agent.explore(agent.stream(Purpose.EXPLORATION))
 
 
 def flags(base=TINY, **settings):
@@ -85,8 +98,8 @@ def saved_episodes(folder):
     """Every stored episode of every rank, as bytes."""
     from her.replay.store import unpack
 
-    files = (folder / "checkpoint").glob("replay-*")
-    return sorted(e.rows.tobytes() for file in files for e in unpack(storage.read_state(file, "checkpoint", 1)))
+    chunks = (storage.read_state(file, "checkpoint", 1) for file in (folder / "checkpoint").glob("replay-*"))
+    return sorted(e.rows.tobytes() for chunk in chunks if "rows" in chunk for e in unpack(chunk))
 
 
 def assert_same_run(first, second, metrics=True):
@@ -118,7 +131,7 @@ def small_agent(algo, env, env_kwargs=None, device="cpu", **settings):
     task = Task(env, env_kwargs, settings.pop("max_episode_steps", None))
     base = SMALL if algo in ("ppo", "reinforce") else REPLAY
     resolved = resolve(base | settings | {"algo": algo}, None)[1].for_task(task)
-    return algos.module(algo).build(resolved, task, Context(Communicator(), 1, torch.device(device), seed=0))
+    return algos.build(algo, resolved, task, Context(Communicator(), 1, torch.device(device), seed=0))
 
 
 def fix_outputs(mlp, values):

@@ -8,11 +8,13 @@ import gymnasium as gym
 import numpy as np
 import torch
 import toys
-from helpers import CASES, TINY, assert_same_run, saved_episodes, train
+from helpers import CASES, LEARNS, TINY, assert_same_run, explored, saved_episodes, saved_state, train, train_until
 
 import her
+from her import algos
 from her.agents.hindsight.batches import BatchLayout
-from her.algos import ddpg_her
+from her.agents.hindsight.updates import Updates
+from her.algos.ddpg_her import DdpgHer
 from her.engine import comm
 from her.engine.context import Context
 from her.envs.task import Task
@@ -25,7 +27,7 @@ world, CPU = comm.world(), torch.device("cpu")
 def agent_for(env, learners, **settings):
     task = Task(env)
     resolved = resolve(TINY | settings, None)[1].for_task(task)
-    return ddpg_her.build(resolved, task, Context(world, learners, CPU, seed=0))
+    return algos.build("ddpg-her", resolved, task, Context(world, learners, CPU, seed=0))
 
 
 def assert_identical(value, group=world):
@@ -37,9 +39,9 @@ def assert_identical(value, group=world):
 def update_equals_one_ranks_on_the_joined_batch(folder):
     layout = BatchLayout(5, 2)
     batches = torch.randn(4, world.size * 16, layout.width, generator=torch.Generator().manual_seed(0))
-    shared = ddpg_her.Learner(ddpg_her.Settings(batch_size=16), layout, Context(world, world.size, CPU, 0))
+    shared = Updates(DdpgHer, DdpgHer.Settings(batch_size=16), layout, Context(world, world.size, CPU, 0))
     alone = Context(comm.Communicator(), 1, CPU, 0)
-    joined = ddpg_her.Learner(ddpg_her.Settings(batch_size=16 * world.size), layout, alone)
+    joined = Updates(DdpgHer, DdpgHer.Settings(batch_size=16 * world.size), layout, alone)
     for batch in batches:
         shared.update(batch.chunk(world.size)[world.rank], with_actor=True)
         joined.update(batch, with_actor=True)
@@ -81,12 +83,12 @@ def split_lags_by_one_cycle_and_keeps_rank_order(folder):
     agent, played = agent_for("toys:Point-v0", learners, episodes_per_cycle=3), []
     for cycle in range(3):
         # Collection is repeatable, so this is what the cycle must play: with the policy from before it.
-        own = agent._collector.collect(agent.policy, cycle) if world.rank >= learners else []
+        own = explored(agent) if world.rank >= learners else []
         played += [episode.actions for share in world.allgather(own) for episode in share]
         agent.cycle()
         assert (agent.steps, agent.updates) == ((cycle + 1) * 36 * (world.size - learners), cycle * 10)
         assert_identical(agent.policy.layers)
-    stored = [e.rows[:-1, agent._shapes.columns.action] for chunk in agent.experience() for e in unpack(chunk)]
+    stored = [e.rows[:-1, agent.shapes.columns.action] for chunk in agent.experience() for e in unpack(chunk)]
     np.testing.assert_equal(stored, played[world.rank :: learners] if world.rank < learners else [])
     if world.rank < learners:
         assert_identical(agent.state(), world.first(learners))
@@ -116,10 +118,60 @@ def other_algorithms_stay_identical_and_resume_exactly(folder):
 def episodic(folder):
     for case, (env, settings) in CASES.items():
         whole = train(env, folder / case / "whole", settings, steps=400)
-        half = train(env, folder / case / "halves", settings, steps=200)
+        half = train_until(200, env, folder / case / "halves", settings, steps=400, eval_every=200)
         her.train(her.Config(resume=half.out, steps=400))
         assert_identical(whole.policy.state())
         assert whole.metrics[-1]["updates"] > 0
+
+
+def examples(folder):
+    sys.path.insert(0, "")
+    import curriculum
+
+    ideas = {
+        "critic": "metric_critic:MetricCritic",
+        "sampler": "prioritised:Prioritised",
+        "relabel": "near_future:NearFuture",
+        "explorer": "correlated_noise:CorrelatedNoise",
+        "algo": "ensemble:Ensemble",
+        "wrapper": curriculum.NearGoals,
+    }
+    for name, part in ideas.items():
+        callback = curriculum.curriculum if name == "wrapper" else None
+        settings = LEARNS | {"env": "toys:Point-v0", "eval_every": 1440, "eval_episodes": 20, name: part}
+        whole = her.train(her.Config(out=folder / name / "whole", **settings | {"steps": 4320}), callback)
+        her.train(her.Config(out=folder / name / "halves", **settings | {"steps": 1440}), callback)
+        her.train(her.Config(resume=folder / name / "halves", steps=4320), callback)
+        assert whole.success_rate >= 0.8, name
+        assert_same_run(whole.out, folder / name / "halves")
+        assert_identical(whole.policy.layers)
+    assert whole.metrics[-1]["next_difficulty"] == 1
+
+
+def buffers_are_averaged(folder):
+    agent = agent_for("toys:Point-v0", world.size, critic="ideas:Critic", actor="ideas:Actor")
+    agent.cycle()
+    assert_identical(agent.state())
+    assert agent.state()["online.0.0.norm.running_mean"].any()
+
+
+def drifting_weights_are_brought_back(folder):
+    agent = agent_for("toys:Point-v0", world.size, updates_per_cycle=1)
+    agent.tensors["weights"][0] += 1e-6 * world.rank
+    for _ in range(20):
+        agent.cycle()
+    assert_identical(agent.state())
+
+
+def off_policy_baselines_take_separate_learners(folder):
+    for case in ("ddpg", "dqn-hindsight", "maddpg"):
+        env, settings = CASES[case]
+        settings = settings | {"learners": 1, "checkpoint_every": 1, "eval_every": 100}
+        whole = train(env, folder / case / "whole", settings, steps=10**6, stop_at_return=-1e9, stop_streak=4)
+        half = train(env, folder / case / "halves", settings, steps=10**6, stop_at_return=-1e9, stop_streak=2)
+        her.train(her.Config(resume=half.out, stop_streak=4))
+        assert_same_run(whole.out, half.out)
+        assert saved_state(whole.out)["updates"] > 0
 
 
 if __name__ == "__main__":

@@ -13,7 +13,8 @@ import her
 from her.cli import main
 from her.engine.device import choose_device
 from her.envs import rendering
-from her.reports.curves import Curve, band, find_runs, group_seeds
+from her.reports.curves import band
+from her.reports.runs import Record, find_runs, group_seeds
 from her.run.config import read_config
 from her.run.evaluation import wilson_interval
 
@@ -32,7 +33,7 @@ def test_train_reads_every_spelling_of_its_flags(tmp_path, capsys):
     out, err = capsys.readouterr()
     assert out == ""
     assert "(auto: " in err
-    assert "144/100 steps  success " in err
+    assert "108/100 steps  success " in err
     assert "\x1b" not in err
     assert her.evaluate(tmp_path, episodes=1)["episodes"] == 1  # with the saved keyword arguments
 
@@ -57,9 +58,13 @@ def test_bad_input_exits_with_2_and_a_remedy(arguments, message, capsys):
     assert message in capsys.readouterr().err
 
 
-def test_the_bar_shows_under_mpirun_on_a_terminal(tmp_path):
+def test_the_bar_can_be_asked_for_under_mpirun(tmp_path):
     ours, theirs = pty.openpty()
-    finish(start("train", "--env=toys:Point-v0", "--out", tmp_path, *flags(steps=480), ranks=2, stderr=theirs))
+    finish(
+        start(
+            "train", "--env=toys:Point-v0", "--out", tmp_path, *flags(steps=480, progress="bar"), ranks=2, stderr=theirs
+        )
+    )
     shown = os.read(ours, 65536).decode(errors="replace")
     assert all(part in shown for part in ("━", "\x1b[2K", "480/480 steps  success 0.", "steps/s", "left"))
 
@@ -123,7 +128,7 @@ def test_render_names_what_to_install(reach_run, tmp_path, monkeypatch, capsys):
 def test_tasks_lists_current_ids(capsys):
     assert her_command("tasks") == 0
     rows = [line.split() for line in capsys.readouterr().out.splitlines()]
-    assert ["FetchPush-v4", "sparse", "50"] in rows
+    assert ["FetchPush-v4", "sparse", "50"] in [row[:3] for row in rows]
     assert ["HandManipulatePenDense-v1", "dense", "100"] in rows
 
 
@@ -147,8 +152,29 @@ def test_a_rank_takes_the_gpu_for_its_place_on_the_host(monkeypatch):
     fakes = {"is_available": lambda: True, "device_count": lambda: 2, "set_device": chosen.append}
     for name, fake in (fakes | {"get_device_name": lambda device: "GPU"}).items():
         monkeypatch.setattr(torch.cuda, name, fake)
+    monkeypatch.setattr(torch, "ones", lambda *shape, device: torch.zeros(shape))
     assert [choose_device("auto", place)[1] for place in range(3)] == [f"cuda:{i} (auto: GPU)" for i in (0, 1, 0)]
     assert [device.index for device in chosen] == [0, 1, 0]
+
+
+def test_a_gpu_that_torch_has_no_kernels_for_is_passed_over(monkeypatch):
+    def no_kernel(*shape, device):
+        raise RuntimeError("CUDA error: no kernel image is available\nmore")
+
+    for name, fake in {"is_available": lambda: True, "device_count": lambda: 1, "set_device": id}.items():
+        monkeypatch.setattr(torch.cuda, name, fake)
+    monkeypatch.setattr(torch, "ones", no_kernel)
+    device, description = choose_device("auto", 0)
+    assert (device.type, description.endswith("no kernel image is available)")) == ("cpu", True)
+    with pytest.raises(her.InputError, match="no kernel image"):
+        choose_device("cuda", 0)
+
+
+@pytest.mark.parametrize("name", ["glx", "cgl"])
+def test_mujocos_names_for_the_systems_opengl_are_valid(name, monkeypatch):
+    monkeypatch.setenv("MUJOCO_GL", name)
+    monkeypatch.setattr(rendering, "works", lambda backend: True)
+    assert rendering.find_backend() == "glfw"
 
 
 def test_plot_groups_seeds_and_names_what_differs(point_run, tmp_path):
@@ -167,5 +193,5 @@ def test_plot_groups_seeds_and_names_what_differs(point_run, tmp_path):
 
 def test_a_band_is_the_range_and_median_of_the_runs_that_got_there():
     runs = [[(0, 0.0), (10, 1.0)], [(0, 0.2), (5, 0.2), (10, 0.4)], [(0, 0.9), (5, 0.9)]]
-    xs, spread = band([Curve(None, {}, [{"x": x, "y": y} for x, y in run]) for run in runs], "x", "y")
+    xs, spread = band([Record(None, {}, [{"x": x, "y": y} for x, y in run], {}, {}) for run in runs], "x", "y")
     np.testing.assert_allclose([xs, *spread], [[0, 5, 10], [0, 0.2, 0.4], [0.2, 0.5, 0.7], [0.9, 0.9, 1]])

@@ -8,9 +8,9 @@ from helpers import CASES, LEARNS, flags, run, train
 
 import her
 from her.bench import cuda
-from her.bench.update import paper_learner, random_batches
+from her.bench.update import random_batches, updates_for
 from her.engine.graphs import Captured
-from her.run.metrics import read_metrics
+from her.run.metrics_reader import read_metrics
 
 gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -24,7 +24,7 @@ def test_cuda_agrees_with_the_cpu_eagerly_and_as_graphs():
 
 @gpu
 def test_an_update_never_waits_for_the_gpu():
-    learner, batch = paper_learner(torch.device("cuda")), random_batches(1)[0].cuda()
+    learner, batch = updates_for(torch.device("cuda")), random_batches(1)[0].cuda()
     torch.cuda.set_sync_debug_mode("error")
     try:
         learner.update(batch, with_actor=True)
@@ -60,12 +60,12 @@ def test_two_ranks_learn_reach_on_cuda(learners, tmp_path):
 @pytest.mark.slow
 def test_the_check_against_the_cpu_notices_a_wrong_learner(monkeypatch):
     def skewed(device, graphs=None):
-        learner = paper_learner(device)
+        learner = updates_for(device)
         if graphs is not None:
-            learner.bounds[1] = -5
+            learner.learner.bounds[1] = -5
         return learner
 
-    monkeypatch.setattr(cuda, "paper_learner", skewed)
+    monkeypatch.setattr(cuda, "updates_for", skewed)
     monkeypatch.setattr(cuda, "median_rates", lambda contestants, rounds: {})
     result = cuda.measure(torch.device("cpu"), rounds=1)
     assert (result["errors"]["eager"], result["errors"]["replay"], result["agrees"]) == (0, 0, False)

@@ -6,8 +6,9 @@ import shutil
 import games
 import gymnasium as gym
 import numpy as np
+import onnxruntime
 import pytest
-from helpers import CASES, REPLAY, ROOT, SMALL, TESTS, assert_same_run, run, saved_episodes, train
+from helpers import CASES, REPLAY, ROOT, SMALL, TESTS, assert_same_run, run, saved_episodes, train, train_until
 
 import her
 from her.cli import main
@@ -19,7 +20,7 @@ from her.run.evaluation import mean_interval
 def test_it_resumes_exactly_evaluates_renders_and_plots(case, tmp_path, capsys):
     env, settings = CASES[case]
     train(env, tmp_path / "whole", settings, steps=240)
-    train(env, tmp_path / "halves", settings, steps=120)
+    train_until(120, env, tmp_path / "halves", settings, steps=240, eval_every=120)
     resumed = her.train(her.Config(resume=tmp_path / "halves", steps=240, hidden_size="16"))
     assert resumed.metrics[-1]["updates"] > resumed.metrics[0]["updates"] > 0
     assert_same_run(tmp_path / "whole", tmp_path / "halves", metrics=False)
@@ -30,8 +31,42 @@ def test_it_resumes_exactly_evaluates_renders_and_plots(case, tmp_path, capsys):
     assert result["mean_return"] == pytest.approx(np.mean([episode["return"] for episode in result["per_episode"]]))
     assert main(["render", folder, "--episodes", "1", "--out", str(tmp_path / "a.gif"), "--size", "32"]) == 0
     assert main(["plot", folder, *["--subgoals"] * (case == "hdqn"), "--out", str(tmp_path / "a.png")]) == 0
-    assert main(["export", folder, "--out", str(tmp_path / "a.onnx")]) == 2
-    assert [file.name for file in sorted(tmp_path.glob("a.*"))] == ["a.gif", "a.png"]
+    assert main(["export", folder, "--out", str(tmp_path / "a.onnx")]) == (2 if case in ("hdqn", "maddpg") else 0)
+    assert (tmp_path / "a.onnx").exists() == (case not in ("hdqn", "maddpg"))
+    assert {"a.gif", "a.png"} <= {file.name for file in tmp_path.iterdir()}
+
+
+@pytest.mark.parametrize("case", sorted(CASES.keys() - {"hdqn", "maddpg"}))
+def test_it_exports_starts_from_a_policy_and_takes_demonstrations(case, tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    env, settings = CASES[case]
+    first = train(env, tmp_path / "first", settings, steps=120)
+    seen = her.make_env(env).reset(seed=0)[0]
+    assert main(["export", str(first.out), "--out", str(tmp_path / "a.onnx")]) == 0
+    inputs = seen if isinstance(seen, dict) else {"observation": [seen] * 4 if case == "dqn-pixels" else seen}
+    inputs = {key: np.array([value], np.float32) for key, value in inputs.items()}
+    (exported,) = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(None, inputs)
+    np.testing.assert_allclose(exported[0], first.policy.act(seen), atol=1e-5)
+
+    more = {"init_from": first.out, "learning_rate": 1e-12, "seed": 1}
+    if "replay_size" in settings:
+        assert main(["record", str(first.out), "--dataset", "shown-v0", "--episodes", "2"]) == 0
+        more |= {"demos": "shown-v0", "replay_size": 2000}
+    second = train(env, tmp_path / "second", settings, steps=1, **more)
+    np.testing.assert_allclose(second.policy.layers[0][0], first.policy.layers[0][0], atol=1e-6)
+    if "demos" in more:
+        plain = train(env, tmp_path / "plain", settings, steps=1, **more | {"demos": "off"})
+        assert len(saved_episodes(second.out)) == len(saved_episodes(plain.out)) + 2
+    with pytest.raises(her.InputError, match="add --hidden-size 16"):
+        train(env, tmp_path / "other", settings, init_from=first.out, hidden_size=8)
+
+
+def test_an_id_in_pettingzoos_registry_trains(tmp_path):
+    import games
+    import pettingzoo
+
+    pettingzoo.register("parallel", "mine/relay-v0", entry_point=games.Relay)
+    assert train("mine/relay-v0", tmp_path, CASES["maddpg"][1], steps=40).steps >= 40
 
 
 def test_two_ranks_stay_equal_resume_exactly_and_hand_their_replay_to_one(tmp_path):
@@ -53,7 +88,7 @@ def test_a_stored_run_of_format_1_opens_and_resumes(case, tmp_path):
     assert her.evaluate(folder, episodes=2)["mean_return"] == pytest.approx(expected["mean_return"], rel=1e-3)
     before = her.train(her.Config(resume=folder))
     assert (
-        her.train(her.Config(resume=folder, steps=before.steps + 1)).metrics[-1]["updates"]
+        her.train(her.Config(resume=folder, steps=before.steps + 40)).metrics[-1]["updates"]
         > before.metrics[-1]["updates"]
     )
 

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import onnxruntime
 import pytest
-from helpers import agent_for, run
+from helpers import agent_for, explored, run
 
 from her.cli import main
 from her.policies.export import export
@@ -25,7 +25,7 @@ from her.policies.export import export
 def test_the_exported_policy_gives_the_same_actions(env, settings, tmp_path):
     agent = agent_for(env, **settings)
     agent.cycle()
-    policy, seen = agent.policy, agent._collector.collect(agent.policy, 1)[0].observations
+    policy, seen = agent.policy, explored(agent)[0].observations
     export(policy, tmp_path / "policy.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
     for count, scale in [(1, 1), (12, 1), (5, 1000)]:  # the last is far past both clips

@@ -17,7 +17,7 @@ def walk_through(agent, seed=0):
     """Into the first room's corner, to the key, and then to the door."""
     to_key = [UP] * 6 + [LEFT] * 6 + [RIGHT] * 3 + [DOWN] * 11 + [RIGHT] * 11 + [DOWN] * 3
     moves = iter(to_key + [UP] * 3 + [LEFT] * 14 + [DOWN] * 3)
-    (episode,) = play(agent.envs, [seed], 100, lambda seen: np.array([next(moves)]))
+    (episode,) = play(agent.task.envs, [seed], 100, lambda seen: np.array([next(moves)]))
     return episode, agent.task.observation_spec.features(episode.observations)
 
 
@@ -43,7 +43,7 @@ def test_the_door_stays_shut_without_the_key():
 def test_each_level_stores_its_own_reward():
     agent = small_agent("hdqn", "her/KeyDoor-v0")
     episode, features = walk_through(agent)
-    agent.store(episode, features, [Attempt(0, 4, np.float32(KEY)), Attempt(40, 5, np.float32(DOOR))])
+    agent.store_episode(episode, features, [Attempt(0, 4, np.float32(KEY)), Attempt(40, 5, np.float32(DOOR))])
     steps, choices = (chunk["rows"] for chunk in agent.experience())
     assert np.flatnonzero(steps[:-1, agent.memory.columns.reward] == 0).tolist() == [39, 59]
     assert choices[:2, 2:].tolist() == [[0, 4, 10, 0], [1, 5, 40, 1]]  # has the key, choice, reward, ending

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import helpers
 import pytest
-from helpers import LEARNS, flags, run
+from helpers import LEARNS, assert_same_run, finish, flags, run, start, wait_until
 
-from her.run.metrics import read_metrics
+from her.run.metrics_reader import read_metrics
 
 pytestmark = [
     pytest.mark.slow,
@@ -47,8 +47,10 @@ def hosts():
             subprocess.run(["ip", "netns", "delete", name])
 
 
-@pytest.mark.parametrize("library", ["mpich", "openmpi"])
-def test_two_hosts_without_a_shared_folder_train_and_resume(library, hosts, tmp_path, monkeypatch):
+@pytest.fixture(params=["mpich", "openmpi"])
+def across(request, hosts, tmp_path, monkeypatch):
+    """Makes jobs span the hosts. Gives the first one's private folder, and the jobs' environment."""
+    library = request.param
     private, shell = tmp_path / "private", tmp_path / "remote-shell"
     private.mkdir()
     shell.write_text(REMOTE_SHELL.format(second=hosts[1], private=private))
@@ -63,7 +65,24 @@ def test_two_hosts_without_a_shared_folder_train_and_resume(library, hosts, tmp_
         pytest.skip(f"{library} is not installed")
     monkeypatch.setattr(helpers, "MPIRUN", f"ip netns exec {hosts[0]} {shlex.quote(launcher)} {options}")
     environ = {"MPI4PY_MPIABI": library} if library == "openmpi" else {}  # past the MPICH wheel
+    return private, environ
 
+
+def test_a_cut_link_ends_the_job_with_a_message_and_it_resumes_exactly(across, hosts):
+    private, environ = across
+    options = flags(env="toys:Point-v0", steps=4800, rank_timeout=15)
+    run("train", "--out", private / "whole", *options, ranks=2, env=environ)
+    job = start("train", "--out", private / "cut", *options, ranks=2, env=environ)
+    wait_until((private / "cut/checkpoint").exists, job)
+    subprocess.run(["ip", "-n", hosts[1], "link", "set", "eth0", "down"], check=True)
+    assert "no answer from the other hosts" in finish(job, None, timeout=90).stderr
+    subprocess.run(["ip", "-n", hosts[1], "link", "set", "eth0", "up"], check=True)
+    run("train", "--resume", private / "cut", ranks=2, env=environ)
+    assert_same_run(private / "whole", private / "cut")
+
+
+def test_two_hosts_without_a_shared_folder_train_and_resume(across, hosts):
+    private, environ = across
     (private / "mine.toml").write_text('env = "toys:Point-v0"')
     first = ["--config", private / "mine.toml", "--out", private / "run", *flags(LEARNS, steps=4000)]
     run("train", *first, ranks=2, env=environ)

@@ -1,8 +1,12 @@
 import ast
 
-from helpers import ROOT
+from helpers import ROOT, run
 
-LAYERS = {"cli": 5, "bench": 4, "run": 3, "algos": 2, "offpolicy": 1, "episodic": 1}
+# A module may import from its own folder, and from lower layers only.
+ORDER = ["errors limits", "storage plugins seeding task_calls", "config_file settings", "engine policies"]
+ORDER += ["stepping networks", "robots tasks", "envs", "replay", "rewards", "exploration", "agents", "algos", "run"]
+ORDER += ["reports", "sweep bench", "cli"]
+LAYERS = {name: level for level, names in enumerate(ORDER) for name in names.split()}
 
 
 def imports():
@@ -18,8 +22,15 @@ def test_imports_run_down_only():
     own = [(file, name.split(".")[1]) for file, name in imports() if name.startswith("her.")]
     own = [(file, layer) for file, layer in own if file.parts[1] not in ("__init__.py", "__main__.py")]
     assert len(own) > 100
-    assert [(file, layer) for file, layer in own if LAYERS.get(layer, 0) > LAYERS.get(file.parts[1], 0)] == []
+    pairs = {(file.parts[1].removesuffix(".py"), layer) for file, layer in own}
+    assert [(user, used) for user, used in pairs if user != used and LAYERS[used] >= LAYERS[user]] == []
     assert [file for file, layer in own if layer == file.parts[1] == "algos"] == []
+
+
+def test_a_classic_task_imports_no_mujoco(tmp_path):
+    script = "import sys; from her.cli import main; main(sys.argv[1:]); assert 'mujoco' not in sys.modules"
+    options = ["--env=CartPole-v1", "--algo=ppo", "--steps=10", "--eval-episodes=1", "--out", tmp_path]
+    assert "Done" in run("train", *options, program=("-c", script)).stderr
 
 
 def test_one_module_imports_mpi4py():

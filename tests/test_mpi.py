@@ -9,16 +9,22 @@ from helpers import LEARNS, TESTS, flags, run, saved_episodes
 
 import her
 from her.engine.comm import launched_rank, launched_size
-from her.run.metrics import read_metrics
+from her.run.metrics_reader import read_metrics
 
 PLAIN = [
     "update_equals_one_ranks_on_the_joined_batch",
     "state_stays_identical_while_experience_differs",
     "same_seed_same_run_and_exact_resume",
     "only_rank_0_touches_the_folder",
+    "buffers_are_averaged",
+    "drifting_weights_are_brought_back",
     "other_algorithms_stay_identical_and_resume_exactly",
 ]
-SPLIT = ["split_lags_by_one_cycle_and_keeps_rank_order", "split_resumes_exactly"]
+SPLIT = [
+    "split_lags_by_one_cycle_and_keeps_rank_order",
+    "split_resumes_exactly",
+    "off_policy_baselines_take_separate_learners",
+]
 
 
 @pytest.mark.parametrize(
@@ -27,7 +33,7 @@ SPLIT = ["split_lags_by_one_cycle_and_keeps_rank_order", "split_resumes_exactly"
         (2, PLAIN + SPLIT),
         pytest.param(3, PLAIN[:2] + SPLIT, marks=pytest.mark.slow),
         (4, SPLIT[:1]),
-        pytest.param(4, SPLIT[1:], marks=pytest.mark.slow),
+        pytest.param(4, SPLIT[1:2], marks=pytest.mark.slow),
     ],
 )
 def test_on_every_rank(ranks, checks, tmp_path):
@@ -51,13 +57,13 @@ def test_another_rank_count_keeps_the_replay(tmp_path):
     assert len(before) == 40
     her.train(her.Config(resume=tmp_path, steps=481))
     middle = saved_episodes(tmp_path)
-    assert (len(middle), len(set(middle) & set(before))) == (40, 36)  # four new ones pushed the oldest out
+    assert (len(middle), len(set(middle) & set(before))) == (40, 39)  # a new one pushed the oldest out
 
     one_core = {"preexec_fn": lambda: os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})}
     job = run("train", "--resume", tmp_path, "--steps=600", ranks=3, **one_core)
     assert "warning: 3 ranks share" in job.stderr
     after = saved_episodes(tmp_path)
-    assert len(after) == 52
+    assert len(after) == 49
     assert set(middle) < set(after)
     assert [row["ranks"] for row in read_metrics(tmp_path)] == [2, 1, 3]
 
@@ -99,6 +105,7 @@ def test_one_process_in_a_slurm_allocation_learns_without_any_mpi(tmp_path):
         ({"PMI_SIZE": "1", "PMI_RANK": "0", "SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "3"}, 1, 0),
         ({"OMPI_COMM_WORLD_SIZE": "2", "OMPI_COMM_WORLD_RANK": "1"}, 2, 1),
         ({"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0", "SLURM_PTY_PORT": "1"}, None, 0),
+        ({"PMIX_RANK": "0", "SLURM_PTY_PORT": "1", "SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "1"}, None, 0),
         ({"PMIX_RANK": "5"}, 0, 5),
     ],
 )

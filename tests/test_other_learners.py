@@ -5,12 +5,13 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import LEARNS, agent_for, train
-from test_update import set_layers
+from helpers import LEARNS, agent_for, explored, train
+from test_update import named, set_layers
 
 import her
 from her import algos
 from her.agents.hindsight.batches import BatchLayout
+from her.agents.hindsight.updates import Updates
 from her.engine.comm import Communicator
 from her.engine.context import Context
 from her.networks.distributional import quantile_loss
@@ -23,13 +24,18 @@ LOG_NORMAL_PEAK = -0.5 * math.log(2 * math.pi)
 BATCH = torch.tensor([[1.0, 0.5, 2.0, 0, -1, 0.5], [3.0, 0.0, 9.0, 0, -1, 0.0]])
 
 
-def tiny_learner(algo, device="cpu", **settings):
-    module = algos.module(algo)
+def tiny_updates(algo, device="cpu", **settings):
+    kind = algos.find(algo)
     settings = {"hidden_size": 1, "hidden_layers": 1, "batch_size": 2, "action_penalty": 0} | settings
-    context = Context(Communicator(), 1, torch.device(device), 0)
-    learner = module.Learner(module.Settings(**settings), BatchLayout(1, 1), context)
-    learner.bounds.copy_(torch.tensor([-50.0, 50.0]))
-    return learner
+    updates = Updates(
+        kind, kind.Settings(**settings), BatchLayout(1, 1), Context(Communicator(), 1, torch.device(device), 0)
+    )
+    updates.learner.bounds.copy_(torch.tensor([-50.0, 50.0]))
+    return updates
+
+
+def tiny_learner(algo, **settings):
+    return tiny_updates(algo, **settings).learner
 
 
 def set_critics(critics, *scales):
@@ -45,10 +51,10 @@ def test_td3_losses_by_hand():
     set_critics(learner.critics, [1.0], [2.0])
     set_critics(learner.target_critics, [1.0], [3.0])
     # a' = 0.5 + clip(0.2 * 10) = 0.8, so the lower Q' is -3 * 3.6 and the targets are -6.4 and -1.
-    loss, value = learner.critic_loss(BATCH, torch.full((2, 1), 10.0))
+    loss, value = learner.critic_loss(named(BATCH, torch.full((2, 1), 10.0)))
     assert loss.item() == pytest.approx((4.4**2 + 2.4**2 + 2**2 + 5**2) / 4)
     assert value.item() == pytest.approx(-(2 + 4 + 3 + 6) / 4)
-    assert learner.actor_loss(BATCH, None).item() == pytest.approx((1.5 + 3.5) / 2)  # the first critic alone
+    assert learner.actor_loss(named(BATCH, None)).item() == pytest.approx((1.5 + 3.5) / 2)  # the first critic alone
 
 
 def test_sac_losses_by_hand():
@@ -58,8 +64,8 @@ def test_sac_losses_by_hand():
     set_critics(learner.target_critics, [1.0], [3.0])
     target = -1 + 0.5 * (-6 - 0.5 * LOG_NORMAL_PEAK)
     expected = ((-2 - target) ** 2 + (-4 - target) ** 2 + 2**2 + 5**2) / 4
-    assert learner.critic_loss(BATCH, noise)[0].item() == pytest.approx(expected)
-    loss = learner.actor_loss(BATCH, noise)
+    assert learner.critic_loss(named(BATCH, noise))[0].item() == pytest.approx(expected)
+    loss = learner.actor_loss(named(BATCH, noise))
     assert loss.item() == pytest.approx(0.5 * LOG_NORMAL_PEAK + (2 + 6) / 2)
     # The entropy, 0.92, is above its target, so a descent step lowers the temperature.
     assert torch.autograd.grad(loss, learner.extra[0])[0].item() == pytest.approx(1 - LOG_NORMAL_PEAK)
@@ -78,8 +84,8 @@ def test_tqc_losses_by_hand():
     set_critics(learner.target_critics, [1.0, 2.0], [5.0, 4.0])  # pooled, the lowest two are -10 and -8
     # So the targets are -6 and -5.
     costs = 0.75 * (1.5 + 0.5) + 0.25 * (3.5 + 2.5) + 0.25 * (1.5 + 2.5) + 0.25 * (3.5 + 2.5)
-    assert learner.critic_loss(BATCH[:1], torch.zeros(1, 1))[0].item() == pytest.approx(costs / 8)
-    assert learner.actor_loss(BATCH[:1], torch.zeros(1, 1)).item() == pytest.approx((2 + 1 + 4 + 1) / 4)
+    assert learner.critic_loss(named(BATCH[:1], torch.zeros(1, 1)))[0].item() == pytest.approx(costs / 8)
+    assert learner.actor_loss(named(BATCH[:1], torch.zeros(1, 1))).item() == pytest.approx((2 + 1 + 4 + 1) / 4)
 
 
 def test_the_squashed_density_agrees_with_torch_and_survives_saturation():
@@ -93,9 +99,9 @@ def test_the_squashed_density_agrees_with_torch_and_survives_saturation():
 
 @pytest.mark.parametrize("algo", ALGOS)
 def test_the_actors_loss_leaves_the_critics_gradients_alone(algo):
-    learner, twin = (tiny_learner(algo, hidden_size=8) for _ in range(2))
-    learner.update(BATCH, torch.ones(2, 2, 1), with_actor=True)
-    twin.update(BATCH, torch.ones(2, 2, 1), with_actor=False)
+    learner, twin = (tiny_updates(algo, hidden_size=8) for _ in range(2))
+    learner.update(BATCH, True, torch.ones(2, 2, 1))
+    twin.update(BATCH, False, torch.ones(2, 2, 1))
     end = learner.online.ends[0]
     assert torch.equal(learner.online.grads[:end], twin.online.grads[:end])
     assert (learner.online.grads[end:].any(), twin.online.grads[end:].any()) == (True, False)
@@ -103,22 +109,22 @@ def test_the_actors_loss_leaves_the_critics_gradients_alone(algo):
 
 @pytest.mark.parametrize("algo", ALGOS)
 def test_an_update_stays_on_its_device(algo):
-    learner = tiny_learner(algo, "meta", demos="some-v0")
-    learner.update(BATCH.to("meta"), torch.zeros(2, 2, 1, device="meta"), with_actor=True)
-    assert {parameter.grad.device.type for parameter in learner.actor.parameters()} == {"meta"}
+    updates = tiny_updates(algo, "meta", demos="some-v0")
+    updates.update(BATCH.to("meta"), True, torch.zeros(2, 2, 1, device="meta"))
+    assert {parameter.grad.device.type for parameter in updates.learner.actor.parameters()} == {"meta"}
 
 
 @pytest.mark.parametrize("algo", ["ddpg-her", "td3"])
 def test_cloning_counts_only_demonstrations_that_the_critic_prefers(algo):
     def actor_loss(weight):
-        learner = tiny_learner(
+        updates = tiny_updates(
             algo, batch_size=3, demos="some-v0", demo_share=0.6, cloning_weight=weight, actor_every=1
         )
-        set_layers(learner.actor, ([[0.0]], 0), ([[0.0]], 0))
-        critics = learner.critics if algo == "td3" else [learner.critic]
+        set_layers(updates.learner.actor, ([[0.0]], 0), ([[0.0]], 0))
+        critics = updates.learner.critics
         set_critics(critics, *[[1.0]] * len(critics))  # lower actions are better
         rows = [[5.0, action, 0, 0, 0, 0] for action in (-0.9, -0.5, 0.7)]  # the first is no demonstration
-        return learner.learn(torch.tensor([rows]), 0)["actor_loss"]
+        return updates.learn(torch.tensor([rows]), 0)["actor_loss"]
 
     assert actor_loss(4) - actor_loss(0) == pytest.approx(4 * (0.25 + 0) / 2)
 
@@ -131,7 +137,7 @@ def test_learns_and_its_saved_policy_acts(algo, tmp_path):
 
 def test_a_gaussian_policy_explores_by_its_own_spread():
     agent = agent_for("toys:Point-v0", algo="sac", noise=0, random_actions=0)
-    (episode, *_), policy = agent._collector.collect(agent.policy, 0), agent.policy
+    (episode, *_), policy = explored(agent), agent.policy
     assert np.abs(episode.actions - policy.act(episode.observations)[:-1]).mean() > 0.1
 
 

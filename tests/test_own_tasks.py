@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import toys
 from gymnasium import spaces
-from helpers import LEARNS, agent_for, assert_same_run, train
+from helpers import LEARNS, agent_for, assert_same_run, explored, train
 
 import her
 from her.envs.task import Task
-from her.run.metrics import read_metrics
+from her.run.metrics_reader import read_metrics
 
 
 def relabelled(env, cycles=15, **settings):
@@ -17,8 +17,10 @@ def relabelled(env, cycles=15, **settings):
     agent = agent_for(env, **{"random_actions": 1, "updates_per_cycle": 1, "episodes_per_cycle": 8} | settings)
     for _ in range(cycles):
         agent.cycle()
-    batches, columns = agent._trainer.batches, agent._shapes.columns
-    steps = batches._hindsight.sample(batches.store, 8000, np.random.default_rng(0))
+    batches, columns = agent.trainer.batches, agent.shapes.columns
+    steps = batches.hindsight.relabel(
+        batches.store, batches.store.draw(8000, np.random.default_rng(0)), np.random.default_rng(1)
+    )
     achieved, goal = steps.after[:, columns.achieved], steps.now[:, columns.desired]
     return achieved.double().numpy(), goal.double().numpy(), steps.reward.numpy(), steps.terminal.numpy()
 
@@ -27,11 +29,14 @@ def at_goal(achieved, goal):
     return np.linalg.norm(achieved - goal, axis=1) < 0.15
 
 
-@pytest.mark.parametrize(
-    "name", ["ZeroOne", "Dense", "EndsEarly", "MatrixShaped", "FlagIsSuccess", "NoisySensor", "NoisySensorEndsEarly"]
-)
+@pytest.mark.parametrize("name", ["ZeroOne", "Dense", "EndsEarly", "MatrixShaped", "FlagIsSuccess", "NoisySensor"])
 def test_learns(name, tmp_path):
     assert train(f"toys:{name}-v0", tmp_path, LEARNS).success_rate >= 0.9
+
+
+def test_noise_does_not_make_every_step_a_success_where_success_ends():
+    achieved, goal, _, terminal = relabelled("toys:NoisySensorEndsEarly-v0", cycles=40)
+    assert (terminal == at_goal(achieved, goal))[achieved[:, 0] < 0.8].mean() > 0.99
 
 
 def test_learns_with_a_lopsided_action_box(expert):
@@ -56,7 +61,7 @@ def test_hindsight_learns_a_task_that_none_does_not(tmp_path):
 
 def test_the_whole_action_box_is_used_and_noise_scales_with_it():
     agent = agent_for("toys:LopsidedActions-v0", random_actions=0.5, episodes_per_cycle=50)
-    played = agent._collector.collect(agent.policy, 0)  # the task asserts that actions stay inside
+    played = explored(agent)  # the task asserts that actions stay inside
     actions = agent.policy.action_spec.to_task_units(np.concatenate([episode.actions for episode in played]))
     np.testing.assert_allclose([actions.min(0), actions.max(0)], [[0, -1], [5, 1]], atol=0.1)
     np.testing.assert_allclose(
@@ -77,7 +82,7 @@ def test_the_return_clip_follows_rewards_or_settings(name, settings, bounds):
     # No real step comes within this threshold, so only relabelled ones show the best reward.
     agent = agent_for(lambda: gym.make(f"{name}-v0", threshold=1e-9), **settings)
     agent.cycle()
-    assert agent._trainer.learner.bounds.tolist() == pytest.approx(bounds)
+    assert agent.trainer.learner.bounds.tolist() == pytest.approx(bounds)
 
 
 @pytest.mark.parametrize("name", ["EndsEarly", "EndsEarlyWithoutFlag", "EndsEarlyDense"])
@@ -195,9 +200,9 @@ def test_a_reward_that_ignores_its_goal_arguments_gets_a_warning(capsys):
 
 def test_moving_goals_and_reused_arrays_are_stored_as_they_were():
     agent = agent_for("toys:MovingGoal-v0", episodes_per_cycle=1)
-    (episode,) = agent._collector.collect(agent.policy, 0)
+    (episode,) = explored(agent)
     agent.cycle()
-    env, columns = her.make_env("MovingGoal-v0"), agent._shapes.columns
+    env, columns = her.make_env("MovingGoal-v0"), agent.shapes.columns
     seen = [np.concatenate([*env.reset(seed=episode.seed)[0].values()])]
     seen += [np.concatenate([*env.step(action)[0].values()]) for action in episode.actions]
     rows = next(agent.experience())["rows"]
@@ -222,7 +227,10 @@ VECTOR = spaces.Box(-1, 1, (2,))
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"observation_space": toys.goal_space(spaces.Dict(kettle=VECTOR), VECTOR)}, "nested.*Flatten"),
+        (
+            {"observation_space": toys.goal_space(spaces.Dict(kettle=VECTOR), VECTOR)},
+            "no numbers under achieved_goal/kettle",
+        ),
         ({"observation_space": toys.goal_space(VECTOR, spaces.Box(0, 255, (32, 32, 3), np.uint8))}, "image.*Encode"),
         ({"observation_space": VECTOR}, "not a goal task.*Dict space"),
         ({"observation_space": spaces.Dict(observation=VECTOR)}, "lacks achieved_goal, desired_goal"),
@@ -275,7 +283,6 @@ def test_a_factory_must_build_a_new_environment(tmp_path):
         ("toys:point", "Use toys:Point-v0"),
         ("no_such_module:Point-v0", "Cannot import no_such_module"),
         ("tasks/arm.py:Arm-v0", "tasks.arm:Id"),
-        ("FrankaKitchen-v1", "nested"),
     ],
 )
 def test_a_wrong_id_names_the_one_to_use(typed, message):

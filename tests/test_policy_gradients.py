@@ -43,7 +43,7 @@ def test_the_heads_together_discount_hyperbolically():
 
 def test_the_ratio_is_clipped_only_where_that_hurts_and_entropy_is_rewarded():
     log_ratio, advantage = torch.tensor([2, 2, 0.5, 0.5]).log(), torch.tensor([1.0, -1, 1, -1])
-    loss = ppo.policy_loss(log_ratio, advantage, torch.tensor(3.0), ppo.Settings(entropy_bonus=0.1))
+    loss = ppo.policy_loss(log_ratio, advantage, torch.tensor(3.0), ppo.PpoSettings(entropy_bonus=0.1))
     assert loss.item() == pytest.approx(-(1.2 - 2 + 0.5 - 0.8) / 4 - 0.3, abs=1e-6)
 
 

@@ -8,11 +8,11 @@ import torch
 from helpers import TESTS, TINY, assert_same_run, flags, run, train
 
 import her
+from her.config_file import read_config
 from her.engine.comm import Communicator
 from her.engine.context import Context
 from her.envs.task import Task
 from her.exploration.probe import Probe
-from her.run.config import read_config
 
 SMALL = {"hidden_size": 64, "hidden_layers": 2, "eval_every": 10**6, "eval_episodes": 50, "device": "cpu"}
 

@@ -9,6 +9,7 @@ from her.replay import store as store_module
 from her.replay.hindsight import Hindsight
 from her.replay.preferences import lifted
 from her.replay.store import Columns, Packed, ReplayBuffer, unpack
+from her.replay.view import STRATEGIES
 
 COLUMNS = Columns(observation=3, goal=2, action=1)
 
@@ -33,7 +34,8 @@ class Exact:
 
 
 def sample(store, strategy, k=1e12, real_goal_share=0.0, count=3000, noise=0.0):
-    return Hindsight(Exact(), strategy, k, real_goal_share, noise).sample(store, count, np.random.default_rng(0))
+    hindsight, rng = Hindsight(Exact(), STRATEGIES[strategy], k, real_goal_share, noise), np.random.default_rng(0)
+    return hindsight.relabel(store, store.draw(count, rng), rng)
 
 
 lengths = st.lists(st.integers(1, 8), min_size=1, max_size=40)
@@ -94,7 +96,10 @@ def test_redraws_favour_episodes_that_lift_their_object():
         rows = np.zeros((6, columns.width), np.float32)
         rows[:, 3] = np.array(heights) / 100
         store.add([Packed(rows, [])])
-    share = (store.draw_preferred(20_000, np.random.default_rng(0)).row < 6).mean()
+    rng = np.random.default_rng(0)
+    plain = store.draw(20_000, rng).step  # as borrowed goals and reach samples are drawn
+    assert (plain < 5).mean() == pytest.approx(0.1, abs=0.01)
+    share = (store.prefer(plain, rng) < 5).mean()
     assert share == pytest.approx(1 - 0.9**4, abs=0.01)
 
 
@@ -133,7 +138,7 @@ def test_the_policy_acts_as_the_learners_actor_does_on_a_batch():
         "FetchPush-v4", gripper_index=0, reach_share=0.25, real_goal_share=0, relabel="none", mirror=False
     )
     agent.cycle()
-    trainer, layout, columns = agent._trainer, agent._shapes.layout, agent._shapes.columns
+    trainer, layout, columns = agent.trainer, agent.shapes.layout, agent.shapes.columns
     batch = trainer.batches.sample(1, np.random.default_rng(0))[0]
     rows = trainer.batches.store.read(trainer.batches.store.draw(48, np.random.default_rng(0)).row).numpy()
     spans = {"observation": columns.observation, "achieved_goal": columns.achieved, "desired_goal": columns.desired}

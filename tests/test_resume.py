@@ -7,10 +7,10 @@ from pathlib import Path
 
 import gymnasium as gym
 import pytest
-from helpers import LEARNS, assert_same_run, saved_state, train
+from helpers import LEARNS, assert_same_run, saved_state, train, train_until
 
 import her
-from her.run.metrics import read_metrics
+from her.run.metrics_reader import read_metrics
 
 
 def resume(folder, **settings):
@@ -23,7 +23,7 @@ def resume(folder, **settings):
         ("toys:Point-v0", 480, {"replay_size": 200}),  # the ring wraps
         ("toys:Collides-v0", 96, {}),
         ("toys:GlobalRandom-v0", 96, {}),
-        ("FetchPush-v4", 50, {"episodes_per_cycle": 1}),
+        ("FetchPush-v4", 800, {}),
         ("HandManipulateBlockRotateZ-v1", 100, {"episodes_per_cycle": 1}),
         ("HandManipulateEggRotate-v1", 100, {"episodes_per_cycle": 1, "simulator": "stock"}),
     ],
@@ -42,7 +42,7 @@ def test_a_factory_run_with_early_endings_resumes_exactly(tmp_path):
         return gym.make("toys:EndsEarly-v0")
 
     train(make, tmp_path / "whole", steps=900)
-    train(make, tmp_path / "halves", steps=500)
+    train_until(480, make, tmp_path / "halves", steps=900)
     with pytest.raises(her.InputError, match="your_factory"):
         resume(tmp_path / "halves", steps=900)
     resume(tmp_path / "halves", env=make, steps=900)
@@ -68,7 +68,7 @@ def test_stop_at_success_needs_two_evaluations_in_a_row(tmp_path):
     assert run.steps < 50_000
     assert [index for index in range(1, len(good)) if good[index - 1] and good[index]] == [len(good) - 1]
     assert resume(tmp_path).steps == run.steps
-    assert resume(tmp_path, steps=run.steps + 1).steps == run.steps + 48
+    assert resume(tmp_path, steps=run.steps + 1).steps == run.steps + 12
 
 
 def test_a_resume_refuses_what_would_spoil_the_run(point_run, tmp_path):

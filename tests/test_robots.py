@@ -8,11 +8,11 @@ from helpers import agent_for
 
 import her
 from her.envs.batch import StockEnvs
-from her.envs.lookup import robot_ids
 from her.envs.rollout import play
 from her.envs.task import Task
 from her.replay.store import Columns
 from her.robots import upstream
+from her.robots.ids import robot_ids
 from her.robots.mirror import Mirror
 
 FAMILIES = [
@@ -85,7 +85,8 @@ def test_the_batched_simulator_matches_the_stock_one(env_id):
     batched = task.envs
     play(batched, [7, 8], 5, towards_the_object(0))  # an earlier episode must leave no trace
     ours, stock = (
-        play(envs, [1, 2], task.horizon, towards_the_object(1)) for envs in (batched, StockEnvs(task.make, 2))
+        play(envs, [1, 2], task.horizon, towards_the_object(1))
+        for envs in (batched, StockEnvs(task.make, 2, task.observation_spec))
     )
     for mine, theirs in zip(ours, stock, strict=True):
         for key, expected in theirs.observations.items():
@@ -103,17 +104,17 @@ def test_a_cycle_trains_and_relabelled_rewards_are_the_tasks_own(env_id):
     assert agent.updates == 10
     assert np.isfinite(list(agent.losses.values())).all()
 
-    env, batches, columns = agent._task.env.unwrapped, agent._trainer.batches, agent._shapes.columns
+    env, batches, columns = agent.task.env.unwrapped, agent.trainer.batches, agent.shapes.columns
 
     def by_row(achieved, goals):
         return [env.compute_reward(a, g, {}) for a, g in zip(achieved.astype(float), goals.astype(float), strict=True)]
 
-    steps = batches._hindsight.sample(batches.store, 200, rng)
+    steps = batches.hindsight.relabel(batches.store, batches.store.draw(200, rng), np.random.default_rng(1))
     achieved = steps.after[:, columns.achieved].numpy()
     np.testing.assert_allclose(steps.reward, by_row(achieved, steps.now[:, columns.desired].numpy()), atol=1e-5)
 
     goals = nearby(achieved, 0.3 if achieved.shape[1] == 7 else 0.05, rng).astype(np.float32)
-    rewards, _ = agent._reward_function(torch.from_numpy(achieved), torch.from_numpy(goals), [])
+    rewards, _ = agent.reward_function(torch.from_numpy(achieved), torch.from_numpy(goals), [])
     np.testing.assert_allclose(rewards, by_row(achieved, goals), atol=1e-6)
     assert len(rewards.unique()) > 1
 
@@ -122,8 +123,8 @@ def test_rewards_agree_within_a_float32_step_of_the_threshold():
     agent = agent_for("FetchReach-v4")
     achieved = np.float32(np.random.default_rng(0).uniform(0.4, 1.4, (500, 3)))
     goals = achieved + np.float32([0.03, 0.04, 0])
-    rewards, _ = agent._reward_function(torch.from_numpy(achieved), torch.from_numpy(goals), [])
-    expected = agent._task.env.unwrapped.compute_reward(achieved.astype(float), goals.astype(float), {})
+    rewards, _ = agent.reward_function(torch.from_numpy(achieved), torch.from_numpy(goals), [])
+    expected = agent.task.env.unwrapped.compute_reward(achieved.astype(float), goals.astype(float), {})
     assert rewards.tolist() == expected.tolist()
     assert set(expected) == {-1, 0}
 
@@ -165,7 +166,7 @@ def test_a_wrapped_or_changed_task_takes_the_stock_path(monkeypatch):
 def test_a_patched_reward_is_the_one_used_in_relabelling(monkeypatch):
     reach = type(her.make_env("FetchReach-v4").unwrapped)
     monkeypatch.setattr(reach, "compute_reward", lambda self, a, g, info: (np.linalg.norm(a - g, axis=-1) < 0.05) * 3.0)
-    rewards, _ = agent_for("FetchReach-v4")._reward_function(torch.zeros(1, 3), torch.zeros(1, 3), [])
+    rewards, _ = agent_for("FetchReach-v4").reward_function(torch.zeros(1, 3), torch.zeros(1, 3), [])
     assert rewards.tolist() == [3]
 
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import her
-from her.envs.lookup import robot_ids
 from her.envs.task import Task
+from her.robots.ids import robot_ids
 from her.run.config import known_settings, read_config, resolve
 from her.seeding import Purpose, episode_seeds
 from her.settings import as_table
@@ -33,9 +33,9 @@ def test_the_paper_preset_is_the_published_recipe(env, gamma):
 
 
 def test_presets_apply_to_their_robots_only():
-    general = resolve({}, None)[1]
-    assert general.gripper_index is None
-    assert all(resolve({}, env)[1] != general for env in robot_ids())
+    general = resolve({}, None)
+    assert not general[1].mirror
+    assert all(resolve({}, env) != general for env in robot_ids())
 
 
 @pytest.mark.parametrize(

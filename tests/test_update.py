@@ -9,19 +9,28 @@ from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from her.agents.hindsight.batches import BatchLayout, return_bounds
-from her.algos.ddpg_her import Learner, Settings
-from her.bench.update import flops, paper_learner
+from her.agents.hindsight.learner import Batch
+from her.agents.hindsight.updates import Updates
+from her.algos.ddpg_her import DdpgHer
+from her.bench.update import flops, updates_for
 from her.engine.comm import Communicator
 from her.engine.context import Context
 from her.engine.device import thread_limit
-from her.exploration.noise import explore
-from her.networks.mlp import multiply
+from her.exploration.noise import GaussianNoise
 from her.networks.normaliser import Normaliser
+from her.networks.passes import multiply, operand
 from her.policies.inputs import InputRecipe, rotation_between
 
 
 def learner_for(layout, device="cpu", seed=0, **settings):
-    return Learner(Settings(**settings), layout, Context(Communicator(), 1, torch.device(device), seed))
+    return Updates(
+        DdpgHer, DdpgHer.Settings(**settings), layout, Context(Communicator(), 1, torch.device(device), seed)
+    )
+
+
+def named(rows, noise=None, layout=BatchLayout(1, 1)):  # noqa: B008
+    spans = layout.inputs, layout.action, layout.next_inputs, layout.reward, layout.discount
+    return Batch(*(rows[:, span] for span in spans), noise)
 
 
 def set_layers(network, *layers):
@@ -32,13 +41,14 @@ def set_layers(network, *layers):
 
 
 def test_losses_match_values_worked_out_by_hand():
-    learner = learner_for(
+    updates = learner_for(
         BatchLayout(1, 1), hidden_size=1, hidden_layers=1, batch_size=4, action_penalty=2.0, actor_every=1
     )
+    learner = updates.learner
     set_layers(learner.actor, ([[0.0]], 0), ([[0.0]], np.arctanh(0.5)))  # always 0.5
     set_layers(learner.target_actor, ([[0.0]], 0), ([[0.0]], np.arctanh(-0.25)))
-    set_layers(learner.critic, ([[1.0], [2.0]], 0), ([[-1.0]], 0))  # -relu(s + 2a)
-    set_layers(learner.target_critic, ([[2.0], [4.0]], 0), ([[-1.0]], 1))  # 1 - relu(2s + 4a)
+    set_layers(learner.critics[0], ([[1.0], [2.0]], 0), ([[-1.0]], 0))  # -relu(s + 2a)
+    set_layers(learner.target_critics[0], ([[2.0], [4.0]], 0), ([[-1.0]], 1))  # 1 - relu(2s + 4a)
     learner.bounds.copy_(torch.tensor([-5.0, 0.0]))
     # s, a, s', unused, reward, discount                Q      Q'    target
     batch = torch.tensor(
@@ -51,8 +61,10 @@ def test_losses_match_values_worked_out_by_hand():
     )
     critic_loss = (0 + 1 + 0 + 4) / 4
     actor_loss = (2 + 3 + 1 + 4) / 4 + 2.0 * 0.25
-    assert [loss.item() for loss in learner.losses(batch)] == pytest.approx([critic_loss, actor_loss])
-    reported = learner.learn(batch[None], done=0)
+    assert [learner.critic_loss(named(batch))[0].item(), learner.actor_loss(named(batch)).item()] == pytest.approx(
+        [critic_loss, actor_loss]
+    )
+    reported = updates.learn(batch[None], done=0)
     assert reported == pytest.approx({"critic_loss": critic_loss, "actor_loss": actor_loss, "mean_q": -9 / 4})
 
 
@@ -75,30 +87,34 @@ def test_hand_written_gradients_match_autograd(sizes, demos, seed):
     )
     for buffer in (learner.online.values, learner.target.values):
         buffer.add_(0.2 * torch.randn(buffer.shape, generator=generator))
-    learner.bounds.copy_(torch.tensor([-1.0, 0.5]))
+    assert learner.fast
+    ddpg = learner.learner
+    ddpg.bounds.copy_(torch.tensor([-1.0, 0.5]))
     batch = torch.randn(size, layout.width, generator=generator)
-    networks = learner.critic, learner.actor
-    losses = learner.losses(batch)
+    networks, rows = (ddpg.critics[0], ddpg.actor), named(batch, layout=layout)
+    losses = ddpg.critic_loss(rows)[0], ddpg.actor_loss(rows)
     expected = [torch.autograd.grad(loss, list(net.parameters())) for loss, net in zip(losses, networks, strict=True)]
     learner.update(batch, with_actor=True)
     for network, gradients in zip(networks, expected, strict=True):
         torch.testing.assert_close([p.grad for p in network.parameters()], list(gradients), rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize(("threads", "numpy"), [(1, True), (1, False), (2, True)])
-def test_products_of_strided_views_land_in_the_given_buffer(threads, numpy, monkeypatch):
-    monkeypatch.setattr("her.networks.mlp._PREFER_NUMPY", numpy)
+@pytest.mark.parametrize("threads", [1, 2])
+def test_products_of_strided_views_land_in_the_given_buffer(threads):
     left, right, out = torch.tensor([[1.0, 2, 9], [3, 4, 9]])[:, :2], torch.tensor([[1.0, 10]]).T, torch.zeros(2, 1)
     with thread_limit(threads):
-        assert multiply(left, right, out) is out
+        multiply(*map(operand, (left, right, out)))
         assert out.tolist() == [[21], [43]]
-        assert multiply(left.T, right, out, torch.tensor([0.5])).tolist() == [[31.5], [42.5]]
+        multiply(*map(operand, (left.T, right, out, torch.tensor([0.5]))))
+        assert out.tolist() == [[31.5], [42.5]]
 
 
 def test_flat_adam_matches_torch_when_the_actor_skips_updates():
     layout = BatchLayout(3, 2)
     learner, twin = (learner_for(layout, hidden_size=8, batch_size=16) for _ in range(2))
-    optimisers = [torch.optim.Adam(network.parameters(), lr=1e-3) for network in (twin.critic, twin.actor)]
+    optimisers = [
+        torch.optim.Adam(network.parameters(), lr=1e-3) for network in (twin.learner.critics, twin.learner.actor)
+    ]
     for count, batch in enumerate(torch.randn(6, 16, layout.width, generator=torch.Generator().manual_seed(0))):
         learner.update(batch, with_actor=count % 2 == 1)
         twin.online.grads.copy_(learner.online.grads)
@@ -151,17 +167,20 @@ def test_robot_replay_and_relabelling_stay_on_the_device(env):
     from her.replay.store import Packed, ReplayBuffer
 
     agent = agent_for(env)
-    shapes, meta = agent._shapes, torch.device("meta")
+    shapes, meta = agent.shapes, torch.device("meta")
     store = ReplayBuffer(shapes.columns, 100, 10, meta)
     store.add([Packed(np.zeros((11, shapes.columns.width), np.float32), [])])
-    batches, rng = Batches(agent._settings, shapes, agent._reward_function, store), np.random.default_rng(0)
+    batches, rng = (
+        Batches(agent.settings, shapes, agent.reward_function, store, None, agent.parts),
+        np.random.default_rng(0),
+    )
     batches.normaliser.update(batches.newest_features(10, rng), Communicator())
     sample = batches.sample(3, rng)
     assert (sample.device, sample.shape) == (meta, (3, 64, shapes.layout.width))
 
 
 def test_the_papers_update_is_0_7_gflop():
-    assert flops(paper_learner(torch.device("meta"))) == pytest.approx(0.705e9, rel=0.01)
+    assert flops(updates_for(torch.device("meta"))) == pytest.approx(0.705e9, rel=0.01)
 
 
 @pytest.mark.parametrize(
@@ -219,6 +238,9 @@ def test_rotation_between_agrees_with_mujoco():
 
 
 def test_exploration_mixes_noise_and_whole_random_actions():
+    def explore(actions, deviation, random_share, rng):
+        return GaussianNoise(deviation, random_share)(actions, None, rng)
+
     rng, actions = np.random.default_rng(0), np.full((20_000, 2), 0.5)
     assert explore(actions, 0.1, 0, rng).std() == pytest.approx(0.1, rel=0.03)
     assert explore(actions, 5, 0, rng).max() == 1

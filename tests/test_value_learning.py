@@ -127,7 +127,7 @@ def test_the_noise_is_correlated_in_time():
 
 def test_epsilon_by_hand():
     common = {"warm_up": 10, "epsilon_start": 0.6, "epsilon_end": 0.1, "epsilon_steps": 100}
-    linear, exponential = (dqn.Settings(epsilon_decay=decay, **common) for decay in ("linear", "exponential"))
+    linear, exponential = (dqn.DqnSettings(epsilon_decay=decay, **common) for decay in ("linear", "exponential"))
     assert [linear.epsilon(steps) for steps in (9, 50, 500)] == pytest.approx([1, 0.35, 0.1])
     assert [exponential.epsilon(steps) for steps in (9, 50, 100)] == pytest.approx([1, 0.15, 0.105])
 
@@ -156,7 +156,7 @@ def test_replay_rebuilds_the_stacks_that_the_policy_saw_from_single_frames(env):
         stacks.append(agent.policy.inputs(observations))
         return np.array([2])
 
-    agent.store(play(agent.envs, [0], 11, choose))
+    agent.store(agent.pack(play(agent.task.envs, [0], 11, choose)))
     batch, stacks = sampled(agent, 20, window=4), np.concatenate(stacks)
     np.testing.assert_array_equal(batch.now, stacks[batch.rows])
     (chunk,) = agent.experience()

@@ -1,37 +1,49 @@
-"""One module for each algorithm.
+"""One module for each algorithm, with its settings and its losses."""
 
-Each has a `Settings` dataclass, the name of its folder of `PRESETS`, and `build(settings, task, context, saved)`.
-"""
+import dataclasses
+import inspect
+from typing import Any
 
-import importlib
-from collections.abc import Iterator
-from types import ModuleType
-from typing import Protocol
-
-from her.policies.policy import Policy
+from her import plugins
+from her.agents.cycle import Agent
+from her.agents.hindsight.agent import HindsightAgent
+from her.agents.hindsight.learner import Learner
+from her.engine.context import Context
+from her.envs.rollout import Episode
+from her.envs.task import Task
+from her.errors import InputError
 from her.storage import State
 
 
-class Algorithm(Protocol):
-    """Every rank makes every call but `state`, in the same order."""
-
-    steps: int  # of training, summed over ranks
-    updates: int
-    losses: dict[str, float]  # of the latest cycle
-    policy: Policy
-
-    def cycle(self) -> None:
-        """Collects and learns. It ends between episodes, where a checkpoint may be taken."""
-
-    def state(self) -> State:
-        """What `build` takes back as `saved`. Asked of rank 0."""
-
-    def experience(self) -> Iterator[State]:
-        """This rank's stored experience, in bounded chunks."""
-
-    def absorb(self, chunk: State, owner: int) -> None:
-        """Is shown each saved chunk, with the rank that saved it."""
+def find(name: str) -> Any:
+    """The class of a built-in algorithm, or of a user's `module:Name`. It has a dataclass `Settings`."""
+    if not plugins.is_name(name):
+        return plugins.load(f"her.algos.{name.replace('-', '_')}:{name.title().replace('-', '')}", "algo")
+    found = plugins.load(name, "algo")
+    if not (inspect.isclass(found) and issubclass(found, Learner)):
+        raise InputError(f"The algo {name} must be a subclass of her.Learner. See docs/ideas.md.")
+    own = found.Settings
+    if not (
+        issubclass(own, Learner.Settings) and "__dataclass_fields__" in vars(own) and dataclasses.is_dataclass(own)
+    ):
+        raise InputError(f"{name}'s Settings must be a @dataclass(frozen=True) that subclasses her.Learner.Settings.")
+    return found
 
 
-def module(name: str) -> ModuleType:
-    return importlib.import_module(f"her.algos.{name.replace('-', '_')}")
+def presets(name: str) -> str:
+    """The name of its folder of presets."""
+    return "hindsight" if issubclass(find(name), Learner) else name
+
+
+def build(
+    name: str,
+    settings: Any,
+    task: Task,
+    context: Context,
+    saved: State | None = None,
+    played: list[list[Episode]] | None = None,
+) -> Agent:
+    kind = find(name)
+    arguments = (settings, task, context, saved)
+    agent = HindsightAgent(kind, *arguments) if issubclass(kind, Learner) else kind(*arguments)
+    return agent.ready(played)

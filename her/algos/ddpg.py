@@ -10,7 +10,7 @@ from torch import Tensor
 
 from her.agents.baseline.agent import BaselineAgent, Chooser
 from her.agents.baseline.schedules import linear
-from her.agents.baseline.settings import ReplaySettings
+from her.agents.baseline.settings import ReplaySettings, demos_setting, init_from_setting
 from her.engine.context import Context
 from her.envs import fit
 from her.envs.rollout import Episode
@@ -22,24 +22,22 @@ from her.replay.store import Columns
 from her.settings import setting, with_default
 from her.storage import State
 
-PRESETS = "ddpg"
+_ACTOR_DELAY = 2000  # updates in which a new critic learns what a trained actor is worth
 
 
 @dataclass(frozen=True)
-class Settings(ReplaySettings):
+class DdpgSettings(ReplaySettings):
     max_grad_norm: float | None = with_default(ReplaySettings, "max_grad_norm", None)
     noise_start: float = setting(0.3, "first step size of the Ornstein-Uhlenbeck noise, in half action ranges", low=0)
     noise_end: float = setting(0.05, "its last step size", low=0)
     noise_steps: int = setting(30_000, "steps from the first size to the last", low=1)
     noise_pull: float = setting(0.15, "share of the noise that fades in a step", low=0, high=1)
+    init_from: str | None = init_from_setting()
+    demos: str | None = demos_setting()
 
     def for_task(self, task: Task) -> Self:
         fit.require(task, "ddpg", actions="continuous")
         return self
-
-
-def build(settings: Settings, task: Task, context: Context, saved: State | None = None) -> "Ddpg":
-    return Ddpg(settings, task, context, saved).ready()
 
 
 def ornstein_uhlenbeck(noise: np.ndarray, pull: float, size: float, rng: np.random.Generator) -> np.ndarray:
@@ -49,10 +47,16 @@ def ornstein_uhlenbeck(noise: np.ndarray, pull: float, size: float, rng: np.rand
 class Ddpg(BaselineAgent):
     """Actions are in [-1, 1] everywhere but on their way into the task."""
 
-    def __init__(self, settings: Settings, task: Task, context: Context, saved: State | None) -> None:
+    Settings = DdpgSettings
+
+    def __init__(self, settings: DdpgSettings, task: Task, context: Context, saved: State | None) -> None:
         super().__init__(settings, task, context, saved)
-        (width,), actions = task.observation_spec.feature_shape, task.action_spec.size
-        self.settings, self.actor, self.critic = settings, self.mlp(width, actions, 0.01), self.mlp(width + actions, 1)
+        (width,) = task.observation_spec.feature_shape
+        actions = task.action_spec.size
+        self.settings = settings
+        self.actor = self.mlp(width, actions, 0.01)
+        self.critic = self.mlp(width + actions, 1)
+        self.network = self.actor
         self.actor_optimiser = self.optimiser("actor", [self.actor], with_targets=True)
         self.critic_optimiser = self.optimiser("critic", [self.critic], with_targets=True)
         self.memory = self.replay("steps", Columns(width, 0, actions), settings.replay_size)
@@ -64,38 +68,41 @@ class Ddpg(BaselineAgent):
         )
 
     def explore(self, rng: np.random.Generator) -> list[Episode]:
-        settings, policy = self.settings, self.policy
+        settings = self.settings
+        policy = self.policy
         size = linear(settings.noise_start, settings.noise_end, settings.noise_steps, self.steps)
         self.report(noise=size)
+        untrained = self.steps < settings.warm_up and not settings.init_from
 
         def new_chooser() -> Chooser:
             noise = np.zeros((1, policy.action_spec.size))
 
             def choose(observations: Observations) -> np.ndarray:
                 noise[:] = ornstein_uhlenbeck(noise, settings.noise_pull, size, rng)
-                intended = 0 if self.steps < settings.warm_up else policy.outputs(policy.inputs(observations))
+                intended = 0 if untrained else policy.outputs(policy.inputs(observations))
                 return (intended + noise).clip(-1, 1)
 
             return choose
 
         return self.play(new_chooser, policy.action_spec.to_task_units, alone=True)
 
-    def learn(self, episodes: list[Episode], rng: np.random.Generator) -> None:
-        settings, features = (
-            self.settings,
-            [self.task.observation_spec.features(episode.observations) for episode in episodes],
-        )
-        for episode, seen in zip(episodes, features, strict=True):
+    def store(self, packed: list[Episode]) -> None:
+        features = self.features(packed)
+        for episode, seen in zip(packed, features, strict=True):
             self.memory.add_steps(seen, episode.actions, episode.rewards, episode.ends)
         self.observe(features)
+
+    def update(self, rng: np.random.Generator) -> None:
+        settings = self.settings
         mean, std = self.mean_and_std()
-        count = settings.updates_due(self.steps_before, self.steps, self.world.size)
+        count = settings.updates_due(self.steps_before, self.steps, self.context.collectors)
         prepare = functools.partial(normalised, mean=mean, std=std)
         for batch in self.memory.batches(count, settings.batch_size, rng, prepare, settings.gamma):
             critic_loss, value = self.critic_loss(batch)
             self.critic_optimiser.minimise(critic_loss)
             actor_loss = self.actor_loss(batch)
-            self.actor_optimiser.minimise(actor_loss)
+            if not settings.init_from or self.updates >= _ACTOR_DELAY:
+                self.actor_optimiser.minimise(actor_loss)
             self.updates += 1
             if self.updates % settings.target_every == 0:
                 self.actor_optimiser.move_targets(settings.polyak)
@@ -104,7 +111,8 @@ class Ddpg(BaselineAgent):
 
     def critic_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The loss, and the mean Q."""
-        (target_actor,), (target_critic,) = self.actor_optimiser.targets, self.critic_optimiser.targets
+        (target_actor,) = self.actor_optimiser.targets
+        (target_critic,) = self.critic_optimiser.targets
         with torch.no_grad():
             after = batch.after[:, 0]
             following = target_critic(torch.cat([after, target_actor(after).tanh()], 1))[:, 0]

@@ -12,7 +12,7 @@ import numpy as np
 from her.agents.baseline import schedules
 from her.agents.baseline.agent import BaselineAgent
 from her.agents.baseline.q_learning import QLearner, epsilon_greedy
-from her.agents.baseline.settings import EpsilonSettings
+from her.agents.baseline.settings import EpsilonSettings, demos_setting, init_from_setting
 from her.engine.context import Context
 from her.envs import fit
 from her.envs.rollout import Episode
@@ -23,16 +23,15 @@ from her.networks.mlp import Mlp
 from her.policies.observations import Observations, normalised
 from her.policies.plain_policy import PlainPolicy
 from her.replay.hindsight import Hindsight, Strategy
-from her.replay.store import Columns
+from her.replay.store import Columns, Packed
+from her.replay.view import STRATEGIES
 from her.rewards.check import RewardCheck
 from her.settings import setting, with_default
 from her.storage import State
 
-PRESETS = "dqn"
-
 
 @dataclass(frozen=True)
-class Settings(EpsilonSettings):
+class DqnSettings(EpsilonSettings):
     update_every: int = with_default(EpsilonSettings, "update_every", 4)
     epsilon_decay: Literal["linear", "exponential"] = setting("linear", "how the share falls")
     n_step: int | None = setting(
@@ -52,10 +51,21 @@ class Settings(EpsilonSettings):
     frames: int | None = setting(None, "images that the network sees at once; auto is 4", low=1, high=64)
     clip_rewards: bool = setting(False, "learn from the signs of rewards")
     life_loss_ends: bool = setting(False, "bootstrap no further than a fall in info['lives']; the game goes on")
+    init_from: str | None = init_from_setting()
+    demos: str | None = demos_setting()
+
+    def idle(self) -> dict[str, str]:
+        groups = [
+            (not self.prioritised, "prioritised is off", "priority_alpha priority_beta beta_steps"),
+            (self.value_distribution == "none", "value_distribution is none", "atoms return_min return_max"),
+            (self.relabel == "none", "relabel is none", "relabel_k trust_reward"),
+        ]
+        return {name: reason for applies, reason, names in groups if applies for name in names.split()}
 
     def for_task(self, task: Task) -> Self:
         fit.require(task, "dqn", actions="discrete", images=True)
-        image, scored = task.observation_spec.form == "image", task.env.has_wrapper_attr("compute_reward")
+        image = task.observation_spec.form == "image"
+        scored = task.env.has_wrapper_attr("compute_reward")
         relabel = self.relabel or ("future" if task.observation_spec.form == "goal" and scored else "none")
         if relabel != "none":
             fit.require(task, "Hindsight", goals=True)
@@ -67,15 +77,14 @@ class Settings(EpsilonSettings):
         if not image and (self.frames or 1) > 1:
             raise InputError(f"frames stacks images of bytes, and {task.name} gives none. Leave it out.")
         stacked = task.env.has_wrapper_attr("stack_size")  # by Gymnasium's FrameStackObservation
-        n_step, frames = (
-            self.n_step or (3 if relabel == "none" else 1),
-            self.frames or (4 if image and not stacked else 1),
-        )
+        n_step = self.n_step or (3 if relabel == "none" else 1)
+        frames = self.frames or (4 if image and not stacked else 1)
         settings = dataclasses.replace(self, relabel=relabel, n_step=n_step, frames=frames)
         return settings._with_support(task) if self.value_distribution == "categorical" else settings
 
     def _with_support(self, task: Task) -> Self:
-        low, high = self.return_min, self.return_max
+        low = self.return_min
+        high = self.return_max
         if low is None or high is None:
             episodes = task.random_episodes(5, min(task.horizon, 1000))
             rewards = np.concatenate([self.learned_rewards(episode) for episode in episodes])
@@ -98,22 +107,27 @@ class Settings(EpsilonSettings):
 
     def epsilon(self, steps: int) -> float:
         decay = schedules.linear if self.epsilon_decay == "linear" else schedules.exponential
-        return 1.0 if steps < self.warm_up else decay(self.epsilon_start, self.epsilon_end, self.epsilon_steps, steps)
-
-
-def build(settings: Settings, task: Task, context: Context, saved: State | None = None) -> "Dqn":
-    return Dqn(settings, task, context, saved).ready()
+        return (
+            1.0
+            if steps < self.warm_up and not self.init_from
+            else decay(self.epsilon_start, self.epsilon_end, self.epsilon_steps, steps)
+        )
 
 
 class Dqn(BaselineAgent):
-    def __init__(self, settings: Settings, task: Task, context: Context, saved: State | None) -> None:
+    Settings = DqnSettings
+
+    def __init__(self, settings: DqnSettings, task: Task, context: Context, saved: State | None) -> None:
         super().__init__(settings, task, context, saved)
-        self.settings, self.frames, shape = settings, settings.frames or 1, task.observation_spec.feature_shape
+        self.settings = settings
+        self.frames = settings.frames or 1
+        shape = task.observation_spec.feature_shape
         self.support: list[float] = []
         if settings.value_distribution == "categorical":
             self.support = np.linspace(settings.return_min or 0, settings.return_max or 0, settings.atoms).tolist()
-        image, outputs = task.observation_spec.form == "image", task.action_spec.size * (len(self.support) or 1)
-        self.network: ConvNet | Mlp = (
+        image = task.observation_spec.form == "image"
+        outputs = task.action_spec.size * (len(self.support) or 1)
+        self.network = (
             ConvNet(shape, self.frames, [*settings.hidden, outputs], self.weights_rng)
             if image
             else self.mlp(shape[0], outputs)
@@ -121,13 +135,16 @@ class Dqn(BaselineAgent):
         support = self.tensor(np.array(self.support)) if self.support else None
         self.learner = QLearner(self, "critic", self.network, settings, support)
 
-        self.reward_check, hindsight, columns = None, None, Columns(0 if image else shape[0], 0, 1)
+        self.reward_check = None
+        hindsight = None
+        columns = Columns(0 if image else shape[0], 0, 1)
         if settings.relabel and settings.relabel != "none":
             with self.world.together():
                 self.reward_check = RewardCheck(task, settings.trust_reward)
-                self.reward_check.check_at_start()
-            self.reward_check.reward_function.adopt([saved["findings"]] if saved else [])
-            hindsight = Hindsight(self.reward_check.reward_function, settings.relabel, settings.relabel_k, 0)
+                self.reward_check.check_at_start(self.saved.get("findings"))
+            hindsight = Hindsight(
+                self.reward_check.reward_function, STRATEGIES[settings.relabel], settings.relabel_k, 0
+            )
             columns = Columns(math.prod(task.shapes["observation"]), math.prod(task.shapes["desired_goal"]), 1)
         options = {"frame_shape": shape if image else None, "priority": settings.priority_alpha * settings.prioritised}
         self.memory = self.replay("steps", columns, settings.replay_size, hindsight=hindsight, **options)
@@ -136,7 +153,8 @@ class Dqn(BaselineAgent):
         return super().state() | ({"findings": self.reward_check.reward_function.findings} if self.reward_check else {})
 
     def snapshot(self) -> PlainPolicy:
-        network, task = self.network, self.task
+        network = self.network
+        task = self.task
         policy = functools.partial(
             PlainPolicy, task.observation_spec, task.action_spec, *self.mean_and_std(), support=self.support
         )
@@ -146,7 +164,8 @@ class Dqn(BaselineAgent):
         return policy(network.mlp.arrays(), convolutions=front, strides=network.strides, frames=self.frames)
 
     def explore(self, rng: np.random.Generator) -> list[Episode]:
-        policy, played = self.policy, itertools.count(self.steps, self.world.size)
+        policy = self.policy
+        played = itertools.count(self.steps, self.context.collectors)
 
         def choose(observations: Observations) -> np.ndarray:
             inputs = policy.inputs(observations)
@@ -156,38 +175,36 @@ class Dqn(BaselineAgent):
             return epsilon_greedy(policy.outputs(inputs), epsilon, rng)
 
         self.report(epsilon=self.settings.epsilon(self.steps))
-        episodes = self.play(lambda: choose, policy.action_spec.to_task_units, alone=policy.remembers)
-        if self.reward_check:
-            self.reward_check.check(episodes)
-        return episodes
+        return self.play(lambda: choose, policy.action_spec.to_task_units, alone=policy.remembers)
 
-    def learn(self, episodes: list[Episode], rng: np.random.Generator) -> None:
+    def pack(self, episodes: list[Episode]) -> list[tuple[np.ndarray, Packed]]:
+        """Each episode's features, and its rows for replay."""
         settings = self.settings
-        self.store(episodes)
+        features = self.features(episodes)
+        if self.reward_check:
+            packed = self.reward_check.pack(episodes, self.memory.columns, self.world)
+        else:
+            packed = [
+                self.memory.pack(seen, one.actions, settings.learned_rewards(one), settings.learned_ends(one))
+                for one, seen in zip(episodes, features, strict=True)
+            ]
+        return list(zip(features, packed, strict=True))
+
+    def store(self, packed: list[tuple[np.ndarray, Packed]]) -> None:
+        self.observe([seen for seen, _ in packed])
+        for seen, episode in packed:
+            self.memory.add(episode, frames=seen)
+
+    def update(self, rng: np.random.Generator) -> None:
+        settings = self.settings
         prepare = functools.partial(self.inputs, self.mean_and_std())
-        count = settings.updates_due(self.steps_before, self.steps, self.world.size)
+        count = settings.updates_due(self.steps_before, self.steps, self.context.collectors)
         beta = schedules.linear(settings.priority_beta, 1, settings.beta_steps, self.steps)
         batches = self.memory.batches(
             count, settings.batch_size, rng, prepare, settings.gamma, settings.n_step or 1, self.frames, beta
         )
         self.learner.learn(self.memory, batches)
         self.updates += count
-
-    def store(self, episodes: list[Episode]) -> None:
-        settings, features = (
-            self.settings,
-            [self.task.observation_spec.features(episode.observations) for episode in episodes],
-        )
-        self.observe(features)
-        if self.reward_check:
-            self.reward_check.share(self.world)
-        with self.world.together():
-            for episode, seen in zip(episodes, features, strict=True):
-                if self.reward_check:
-                    self.memory.add(self.reward_check.pack(episode, self.memory.columns))
-                else:
-                    rewards, ends = settings.learned_rewards(episode), settings.learned_ends(episode)
-                    self.memory.add_steps(seen, episode.actions, rewards, ends)
 
     def inputs(self, mean_and_std: tuple[np.ndarray, np.ndarray], seen: np.ndarray) -> np.ndarray:
         if self.reward_check:  # replay holds the goals apart, to replace them

@@ -23,18 +23,17 @@ from her.policies.observations import Observations
 from her.policies.subgoal_policy import SubgoalPolicy
 from her.replay.hindsight import Hindsight
 from her.replay.store import Columns, Ending
+from her.replay.view import future
 from her.seeding import Purpose, episode_seeds, stream
 from her.settings import setting, with_default
 from her.storage import State
-
-PRESETS = "hdqn"
 
 _TEST_EPISODES = 20
 _KNOWN_SHARE = 0.3  # of the meta-controller's random choices; the others are random places
 
 
 @dataclass(frozen=True)
-class Settings(EpsilonSettings):
+class HdqnSettings(EpsilonSettings):
     gamma: float = with_default(EpsilonSettings, "gamma", 0.95)
     hidden_layers: int = with_default(EpsilonSettings, "hidden_layers", 3)
     update_every: int = with_default(EpsilonSettings, "update_every", 4)
@@ -70,10 +69,6 @@ class Settings(EpsilonSettings):
         return dataclasses.replace(self, position_indices=",".join(map(str, position)), reach_radius=radius)
 
 
-def build(settings: Settings, task: Task, context: Context, saved: State | None = None) -> "Hdqn":
-    return Hdqn(settings, task, context, saved).ready()
-
-
 class Attempt(NamedTuple):
     """One subgoal, from the step at which it was chosen until the next was."""
 
@@ -96,29 +91,30 @@ class IntrinsicReward:
 
 
 class Hdqn(BaselineAgent):
+    Settings = HdqnSettings
+    NEEDS_OWN_EPISODES = "subgoals are found and tried in one place"
     SAVED = ("visited", "visits", "centres", "anomalies", "reward_moments", "meta_start")
     policy: SubgoalPolicy
 
-    def __init__(self, settings: Settings, task: Task, context: Context, saved: State | None) -> None:
+    def __init__(self, settings: HdqnSettings, task: Task, context: Context, saved: State | None) -> None:
         super().__init__(settings, task, context, saved)
-        (width,), self.settings, self.radius = (
-            task.observation_spec.feature_shape,
-            settings,
-            settings.reach_radius or 0.0,
-        )
+        (width,) = task.observation_spec.feature_shape
+        self.settings = settings
+        self.radius = settings.reach_radius or 0.0
         self.position = fit.position_indices(task, settings.position_indices, width)
         dimensions = len(self.position)
         self.visited = self.centres = self.anomalies = np.zeros((0, dimensions), np.float32)
-        self.visits, self.reward_moments = np.zeros(0), np.zeros(3)
+        self.visits = np.zeros(0)
+        self.reward_moments = np.zeros(3)
         self.meta_start = settings.controller_steps  # of its annealing
-        self.attempts: list[list[Attempt]] = []  # of this cycle's episodes
+        self.attempts: dict[int, list[Attempt]] = {}  # of this cycle's episodes, by seed
 
         self.controller = self.mlp(width + 2 * dimensions, task.action_spec.size)
         self.wandering = settings.clusters + settings.anomalies  # a last choice, never a greedy one: a random place
         self.meta = self.mlp(width, self.wandering + 1)
         self.controller_learner = QLearner(self, "controller", self.controller, settings)
         self.meta_learner = QLearner(self, "meta", self.meta, settings)
-        hindsight = Hindsight(IntrinsicReward(self), "future", k=2, real_goal_share=0.3)
+        hindsight = Hindsight(IntrinsicReward(self), future, k=2, real_goal_share=0.3)
         self.memory = self.replay("steps", Columns(width, dimensions, 1), settings.replay_size, hindsight=hindsight)
         # Short, because what a choice achieves changes as the controller learns.
         self.meta_memory = self.replay("subgoals", Columns(width, 0, 1), -(-settings.replay_size // 50))
@@ -152,18 +148,20 @@ class Hdqn(BaselineAgent):
         return controller, meta
 
     def explore(self, rng: np.random.Generator) -> list[Episode]:
-        settings, policy = self.settings, self.policy
+        settings = self.settings
+        policy = self.policy
         epsilon, meta_epsilon = self.epsilons()
         self.report(epsilon=epsilon, meta_epsilon=meta_epsilon)
-        self.attempts = []
+        all_attempts: list[list[Attempt]] = []
 
         def new_chooser() -> Chooser:
             attempts: list[Attempt] = []
-            self.attempts.append(attempts)
+            all_attempts.append(attempts)
             clock = itertools.count()
 
             def choose(observations: Observations) -> np.ndarray:
-                features, now = policy.observation_spec.features(observations), next(clock)
+                features = policy.observation_spec.features(observations)
+                now = next(clock)
                 late = not attempts or now - attempts[-1].start >= settings.subgoal_steps
                 if late or policy.reached(features[0, self.position], attempts[-1].goal):
                     attempts.append(Attempt(now, *self.next_subgoal(features, meta_epsilon, rng)))
@@ -171,7 +169,9 @@ class Hdqn(BaselineAgent):
 
             return choose
 
-        return self.play(new_chooser, policy.action_spec.to_task_units, alone=True)
+        episodes = self.play(new_chooser, policy.action_spec.to_task_units, alone=True)
+        self.attempts = {episode.seed: attempts for episode, attempts in zip(episodes, all_attempts, strict=True)}
+        return episodes
 
     def next_subgoal(self, features: np.ndarray, epsilon: float, rng: np.random.Generator) -> tuple[int, np.ndarray]:
         if rng.random() >= epsilon:
@@ -185,21 +185,23 @@ class Hdqn(BaselineAgent):
             return self.wandering, features[0, self.position]
         return choice, self.policy.subgoals[choice]
 
-    def learn(self, episodes: list[Episode], rng: np.random.Generator) -> None:
-        settings, features = (
-            self.settings,
-            [self.task.observation_spec.features(episode.observations) for episode in episodes],
-        )
-        for parts in zip(episodes, features, self.attempts, strict=True):
-            self.store(*parts)
+    def store(self, packed: list[Episode]) -> None:
+        features = self.features(packed)
+        for episode, seen in zip(packed, features, strict=True):
+            self.store_episode(episode, seen, self.attempts[episode.seed])
         self.observe(features)
-        self.discover(episodes, features)
-        policy, columns, size = self.snapshot(), self.memory.columns, settings.batch_size
+        self.discover(packed, features)
+
+    def update(self, rng: np.random.Generator) -> None:
+        settings = self.settings
+        policy = self.snapshot()
+        columns = self.memory.columns
+        size = settings.batch_size
 
         def controller_inputs(seen: np.ndarray) -> np.ndarray:
             return policy.controller_inputs(seen[..., columns.observation], seen[..., columns.desired])
 
-        count = settings.updates_due(self.steps_before, self.steps, self.world.size)
+        count = settings.updates_due(self.steps_before, self.steps, self.context.collectors)
         batches = self.memory.batches(count, size, rng, controller_inputs, settings.gamma)
         self.controller_learner.learn(self.memory, batches)
         if self.steps >= settings.controller_steps:
@@ -208,14 +210,15 @@ class Hdqn(BaselineAgent):
             self.meta_learner.learn(self.meta_memory, batches, choices=len(policy.subgoals))
         self.updates += count
 
-    def store(self, episode: Episode, features: np.ndarray, attempts: list[Attempt]) -> None:
+    def store_episode(self, episode: Episode, features: np.ndarray, attempts: list[Attempt]) -> None:
         starts, choices, goals = map(np.array, zip(*attempts, strict=True))
         goal = goals.repeat(np.diff([*starts, len(features)]), axis=0)
         reached = self.policy.reached(features[1:, self.position], goal[:-1])
         # An episode's end must not look like a cheap way to stop the -1s, so only reaching ends the bootstrap.
         seen = np.concatenate([features, features[:, self.position], goal], 1)
         self.memory.add_steps(seen, episode.actions, reached - 1.0, reached, Ending.WITH_SUCCESS)
-        earned, ends = np.add.reduceat(episode.rewards, starts), episode.ends[-len(starts) :]
+        earned = np.add.reduceat(episode.rewards, starts)
+        ends = episode.ends[-len(starts) :]
         self.meta_memory.add_steps(features[[*starts, -1]], choices, earned, ends)
 
     def discover(self, episodes: list[Episode], features: list[np.ndarray]) -> None:
@@ -229,7 +232,8 @@ class Hdqn(BaselineAgent):
         unusual = subgoals.unusually_high(rewards, self.reward_moments, settings.anomaly_deviations)
         found = subgoals.with_new_places(self.anomalies, places[unusual], self.radius, settings.anomalies)
         if len(found) > len(self.anomalies):
-            self.anomalies, self.meta_start = found, max(self.steps, self.meta_start)
+            self.anomalies = found
+            self.meta_start = max(self.steps, self.meta_start)
         if self.cycles == 0 or self.crossed(settings.refresh_every):
             # Until the meta-controller relies on them, the centres start afresh, to spread over new ground.
             previous = self.centres if self.steps_before >= settings.controller_steps else self.centres[:0]
@@ -246,13 +250,15 @@ class Hdqn(BaselineAgent):
 
     def test_controller(self) -> float:
         """The share of random visited places that it reaches from an episode's start, without noise."""
-        policy, position = self.policy, (self.world.rank, self.cycles)
+        policy = self.policy
+        position = (self.world.rank, self.cycles)
         seeds = episode_seeds(_TEST_EPISODES, self.context.seed, Purpose.CHECK, *position)
-        horizon, successes = min(self.settings.subgoal_steps, self.task.horizon), 0
+        horizon = min(self.settings.subgoal_steps, self.task.horizon)
+        successes = 0
         for seed in seeds:
             goal = self.visited[seed // 4 % len(self.visited), None]
             alone = dataclasses.replace(policy, subgoals=goal)
-            (episode,) = play(self.envs, [seed], horizon, alone.choose)
+            (episode,) = play(self.task.envs, [seed], horizon, alone.choose)
             successes += policy.reached(
                 policy.observation_spec.features(episode.observations)[:, self.position], goal
             ).any()

@@ -14,11 +14,11 @@ from her.agents.baseline.agent import BaselineAgent
 from her.agents.baseline.settings import ReplaySettings
 from her.engine.context import Context
 from her.envs import fit
-from her.envs.lookup import import_user_module
 from her.envs.rollout import Episode
 from her.envs.task import Task
 from her.errors import InputError
 from her.networks.layered import RecurrentNet
+from her.plugins import import_user_module
 from her.policies.actions import joined
 from her.policies.observations import Observations, normalised
 from her.policies.team_policy import TeamPolicy
@@ -27,11 +27,9 @@ from her.replay.store import Columns
 from her.settings import setting, with_default
 from her.storage import State
 
-PRESETS = "maddpg"
-
 
 @dataclass(frozen=True)
-class Settings(ReplaySettings):
+class MaddpgSettings(ReplaySettings):
     gamma: float = with_default(ReplaySettings, "gamma", 0.95)
     hidden_size: int = with_default(ReplaySettings, "hidden_size", 64)
     learning_rate: float = with_default(ReplaySettings, "learning_rate", 2e-3)
@@ -49,6 +47,10 @@ class Settings(ReplaySettings):
     rule: str | None = setting(None, "module:function that weights an extra loss on the summed Q", unset="off")
     rule_weight: float = setting(1.0, "factor on that loss", low=0)
 
+    def idle(self) -> dict[str, str]:
+        idle = {} if self.rule else {"rule_weight": "there is no rule"}
+        return idle | ({"position_indices": "nearest is all"} if self.nearest is None else {})
+
     def for_task(self, task: Task) -> Self:
         fit.require(task, "maddpg", team=True)
         if self.nearest is not None:
@@ -56,10 +58,6 @@ class Settings(ReplaySettings):
         if self.rule:
             load_rule(self.rule)
         return self
-
-
-def build(settings: Settings, task: Task, context: Context, saved: State | None = None) -> "Maddpg":
-    return Maddpg(settings, task, context, saved).ready()
 
 
 def feature_widths(task: Task) -> list[int]:
@@ -94,13 +92,17 @@ class Moment(NamedTuple):
 class Maddpg(BaselineAgent):
     """Actions are in [-1, 1] or one-hot everywhere but on their way into the task."""
 
+    Settings = MaddpgSettings
     policy: TeamPolicy
 
-    def __init__(self, settings: Settings, task: Task, context: Context, saved: State | None) -> None:
+    def __init__(self, settings: MaddpgSettings, task: Task, context: Context, saved: State | None) -> None:
         super().__init__(settings, task, context, saved)
-        self.settings, self.action_spec = settings, list(task.action_specs.values())
-        self.widths, self.sizes = feature_widths(task), [action_spec.size for action_spec in self.action_spec]
-        count, self.rule = len(self.action_spec), load_rule(settings.rule) if settings.rule else None
+        self.settings = settings
+        self.action_spec = list(task.action_specs.values())
+        self.widths = feature_widths(task)
+        self.sizes = [action_spec.size for action_spec in self.action_spec]
+        count = len(self.action_spec)
+        self.rule = load_rule(settings.rule) if settings.rule else None
         roles = [
             (re.sub(r"_?\d+$", "", name) if settings.share_roles else name, width, own.size, own.discrete)
             for (name, own), width in zip(task.action_specs.items(), self.widths, strict=True)
@@ -110,7 +112,9 @@ class Maddpg(BaselineAgent):
 
         # A critic gets one block for each agent that it sees: a window, an action, and whether it is present.
         blocks = [width * settings.window + size + 1 for width, size in zip(self.widths, self.sizes, strict=True)]
-        self.block, self.position, critic_inputs = max(blocks), [], sum(blocks)
+        self.block = max(blocks)
+        self.position = []
+        critic_inputs = sum(blocks)
         if settings.nearest is not None:
             self.position = fit.position_indices(task, settings.position_indices, min(self.widths))
             critic_inputs = self.block * min(1 + settings.nearest, count)
@@ -124,7 +128,9 @@ class Maddpg(BaselineAgent):
         )
 
     def snapshot(self) -> TeamPolicy:
-        task, actors, window = self.task, [actor.arrays() for actor in self.actors], self.settings.window
+        task = self.task
+        actors = [actor.arrays() for actor in self.actors]
+        window = self.settings.window
         return TeamPolicy(
             task.observation_spec, task.action_specs, *self.mean_and_std(), actors, self.network_of, window
         )
@@ -151,17 +157,17 @@ class Maddpg(BaselineAgent):
         pairs = zip(self.action_spec, actions, strict=True)
         return [action_spec.to_task_units(x.argmax(1) if action_spec.discrete else x) for action_spec, x in pairs]
 
-    def learn(self, episodes: list[Episode], rng: np.random.Generator) -> None:
-        settings, features = (
-            self.settings,
-            [self.task.observation_spec.features(episode.observations) for episode in episodes],
-        )
-        for episode, seen in zip(episodes, features, strict=True):
+    def store(self, packed: list[Episode]) -> None:
+        features = self.features(packed)
+        for episode, seen in zip(packed, features, strict=True):
             each = [np.array([info[key] for info in episode.infos]) for key in ("rewards", "acted", "continues")]
             self.memory.add_steps(seen, np.concatenate([episode.actions, *each], 1), episode.rewards, episode.ends)
             self.report(**{f"return/{name}": own.sum() for name, own in zip(self.task.shapes, each[0].T, strict=True)})
         self.observe(features)
-        count = settings.updates_due(self.steps_before, self.steps, self.world.size)
+
+    def update(self, rng: np.random.Generator) -> None:
+        settings = self.settings
+        count = settings.updates_due(self.steps_before, self.steps, self.context.collectors)
         mean, std = self.mean_and_std()
 
         def prepare(seen: np.ndarray) -> np.ndarray:
@@ -193,9 +199,11 @@ class Maddpg(BaselineAgent):
     def actor_losses(self, batch: Batch, rng: np.random.Generator) -> Tensor:
         """One for each agent, which reaches no other agent's actor; then the rule's, which reaches all."""
         *stored, _, acted, _ = self._columns(batch)
-        now, losses = self.moment(batch.now, acted), []
+        now = self.moment(batch.now, acted)
+        losses = []
         outputs = self.outputs(self.actors, now)
-        fresh, blocks = self.actions(outputs, rng), self.blocks(now, stored)
+        fresh = self.actions(outputs, rng)
+        blocks = self.blocks(now, stored)
         for agent, own in enumerate(self.blocks(now, fresh)):
             value = self.value(self.critics, agent, [*blocks[:agent], own, *blocks[agent + 1 :]], now.order)
             penalty = self.settings.output_penalty * outputs[agent].square().mean(1)
@@ -249,7 +257,7 @@ class Maddpg(BaselineAgent):
         assert self.rule
         seen = [raw.cpu().numpy().copy() for raw in batch.now[:, -1].split(self.widths, 1)]
         chosen = self.in_task_units([action.detach().cpu().numpy() for action in actions])
-        with self.world.together():
+        with self.group.together():
             weights = np.asarray(self.rule(*(dict(zip(self.task.shapes, x, strict=True)) for x in (seen, chosen))))
             if (
                 weights.shape != batch.reward.shape

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from her.agents.baseline.agent import BaselineAgent
 from her.agents.baseline.returns import advantages, discounted_sums, hyperbolic_heads
-from her.agents.baseline.settings import NetworkSettings
+from her.agents.baseline.settings import NetworkSettings, init_from_setting
 from her.agents.baseline.stochastic import StochasticActor
 from her.engine.context import Context
 from her.envs import fit
@@ -22,14 +22,12 @@ from her.policies.plain_policy import PlainPolicy
 from her.settings import setting, with_default
 from her.storage import State
 
-PRESETS = "ppo"
-
 # Rewards are divided by the root mean square of returns, so values are of the order of 1.
 _VALUE_LIMIT = 10.0
 
 
 @dataclass(frozen=True)
-class Settings(NetworkSettings):
+class PpoSettings(NetworkSettings):
     max_grad_norm: float | None = with_default(NetworkSettings, "max_grad_norm", 0.5)
     cycle_steps: int = with_default(NetworkSettings, "cycle_steps", 2000)
     gae_lambda: float = setting(0.95, "how far an advantage looks ahead", low=0, high=1)
@@ -42,6 +40,15 @@ class Settings(NetworkSettings):
     hyperbolic_k: float = setting(0.05, "with several heads, a reward t steps away counts 1/(1 + k t)", above=0)
     value_distribution: Literal["none", "categorical", "quantile"] = setting("none", "what a value head predicts")
     atoms: int = setting(51, "atoms or quantiles of a value distribution", low=2, high=1000)
+    init_from: str | None = init_from_setting()
+
+    def idle(self) -> dict[str, str]:
+        idle = (
+            {"hyperbolic_k": "there is one value head"}
+            if self.value_heads == 1
+            else {"gamma": "value_heads is above 1"}
+        )
+        return idle | ({"atoms": "value_distribution is none"} if self.value_distribution == "none" else {})
 
     def for_task(self, task: Task) -> Self:
         fit.require(task, "ppo")
@@ -50,11 +57,7 @@ class Settings(NetworkSettings):
         return self
 
 
-def build(settings: Settings, task: Task, context: Context, saved: State | None = None) -> "Ppo":
-    return Ppo(settings, task, context, saved).ready()
-
-
-def policy_loss(log_ratio: Tensor, advantage: Tensor, entropy: Tensor, settings: Settings) -> Tensor:
+def policy_loss(log_ratio: Tensor, advantage: Tensor, entropy: Tensor, settings: PpoSettings) -> Tensor:
     """`log_ratio` and `advantage` are [n]."""
     ratio = log_ratio.exp()
     clipped = ratio.clamp(1 - settings.clip_ratio, 1 + settings.clip_ratio)
@@ -62,9 +65,10 @@ def policy_loss(log_ratio: Tensor, advantage: Tensor, entropy: Tensor, settings:
 
 
 class Critic(nn.Module):
-    def __init__(self, agent: BaselineAgent, settings: Settings) -> None:
+    def __init__(self, agent: BaselineAgent, settings: PpoSettings) -> None:
         super().__init__()
-        self._kind, self._clip = settings.value_distribution, settings.value_clip
+        self._kind = settings.value_distribution
+        self._clip = settings.value_clip
         self._atoms = 1 if self._kind == "none" else settings.atoms
         self.mlp = agent.mlp(agent.task.observation_spec.feature_shape[0], settings.value_heads * self._atoms)
         # With ReLU, a negative value grows with the input, so that every new state looks bad and is avoided.
@@ -79,7 +83,9 @@ class Critic(nn.Module):
 
     def loss(self, inputs: Tensor, targets: Tensor, old: Tensor) -> Tensor:
         """`targets` and the `old` values are [n, heads]."""
-        outputs, targets, old = self.mlp(inputs).reshape(-1, self._atoms), targets.reshape(-1, 1), old.reshape(-1, 1)
+        outputs = self.mlp(inputs).reshape(-1, self._atoms)
+        targets = targets.reshape(-1, 1)
+        old = old.reshape(-1, 1)
         if self._kind == "categorical":
             wanted = projected(targets, torch.ones_like(targets), self._support)
             return -(wanted * outputs.log_softmax(1)).sum(1).mean()
@@ -92,14 +98,20 @@ class Critic(nn.Module):
 
 
 class Ppo(BaselineAgent):
+    Settings = PpoSettings
+    NEEDS_OWN_EPISODES = "it learns only from its latest policy's episodes"
     SAVED = ("return_moments",)
 
-    def __init__(self, settings: Settings, task: Task, context: Context, saved: State | None) -> None:
+    def __init__(self, settings: PpoSettings, task: Task, context: Context, saved: State | None) -> None:
         super().__init__(settings, task, context, saved)
-        self.settings, self.actor, self.critic = settings, StochasticActor(self), Critic(self, settings)
+        self.settings = settings
+        self.actor = StochasticActor(self)
+        self.critic = Critic(self, settings)
+        self.network = self.actor.mlp
         self.actor_optimiser = self.optimiser("actor", [self.actor])
         self.critic_optimiser = self.optimiser("critic", [self.critic])
-        self.gammas, self.head_weights = np.array([settings.gamma]), np.ones(1)
+        self.gammas = np.array([settings.gamma])
+        self.head_weights = np.ones(1)
         if settings.value_heads > 1:
             self.gammas, self.head_weights = hyperbolic_heads(settings.hyperbolic_k, settings.value_heads)
         self.return_moments = np.zeros(2)  # the count and the sum of squares
@@ -110,11 +122,13 @@ class Ppo(BaselineAgent):
     def explore(self, rng: np.random.Generator) -> list[Episode]:
         return self.actor.explore(self, rng)
 
-    def learn(self, episodes: list[Episode], rng: np.random.Generator) -> None:
-        settings, features = (
-            self.settings,
-            [self.task.observation_spec.features(episode.observations) for episode in episodes],
-        )
+    def store(self, packed: list[Episode]) -> None:
+        self.episodes = packed
+
+    def update(self, rng: np.random.Generator) -> None:
+        settings = self.settings
+        episodes = self.episodes
+        features = self.features(episodes)
         # With the normaliser that the episodes were played with, so that the first ratios are 1.
         inputs = [self.tensor(normalised(rows, self.policy.mean, self.policy.std)) for rows in features]
         advantage, targets, old_values = self.estimates(episodes, inputs)
@@ -127,7 +141,7 @@ class Ppo(BaselineAgent):
             order = torch.from_numpy(rng.permutation(len(seen))).to(seen.device)
             columns = (seen, actions, old_logs, advantage, targets, old_values)
             for minibatch in zip(*(column[order].tensor_split(minibatches) for column in columns), strict=True):
-                self.update(*minibatch)
+                self.learn_from(*minibatch)
         self.observe(features)
 
     @torch.no_grad()
@@ -135,7 +149,8 @@ class Ppo(BaselineAgent):
         """Normalised advantages [n], value targets [n, heads] and values [n, heads]."""
         returns = np.concatenate([discounted_sums(episode.rewards, self.gammas.max()) for episode in episodes])
         count, squares = self.return_moments = self.return_moments + self._sum([len(returns), returns @ returns])
-        scale, lam = np.sqrt(squares / count) or 1.0, self.settings.gae_lambda
+        scale = np.sqrt(squares / count) or 1.0
+        lam = self.settings.gae_lambda
         values = [self.critic(rows).cpu().numpy() for rows in inputs]
         by_head = np.concatenate(
             [
@@ -143,13 +158,14 @@ class Ppo(BaselineAgent):
                 for episode, own in zip(episodes, values, strict=True)
             ]
         )
-        old, mixed = np.concatenate([own[:-1] for own in values]), by_head @ self.head_weights
+        old = np.concatenate([own[:-1] for own in values])
+        mixed = by_head @ self.head_weights
         count, total, squares = self._sum([len(mixed), mixed.sum(), mixed @ mixed])
         mean = total / count
         std = np.sqrt(max(squares / count - mean**2, 0)) + 1e-8
         return self.tensor((mixed - mean) / std), self.tensor(old + by_head), self.tensor(old)
 
-    def update(
+    def learn_from(
         self, inputs: Tensor, actions: Tensor, old_logs: Tensor, advantage: Tensor, targets: Tensor, old_values: Tensor
     ) -> None:
         logs, entropy = self.actor(inputs, actions)

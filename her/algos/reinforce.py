@@ -8,7 +8,7 @@ import numpy as np
 
 from her.agents.baseline.agent import BaselineAgent
 from her.agents.baseline.returns import discounted_sums
-from her.agents.baseline.settings import NetworkSettings
+from her.agents.baseline.settings import NetworkSettings, init_from_setting
 from her.agents.baseline.stochastic import StochasticActor
 from her.engine.context import Context
 from her.envs import fit
@@ -19,11 +19,9 @@ from her.policies.plain_policy import PlainPolicy
 from her.settings import setting, with_default
 from her.storage import State
 
-PRESETS = "reinforce"
-
 
 @dataclass(frozen=True)
-class Settings(NetworkSettings):
+class ReinforceSettings(NetworkSettings):
     learning_rate: float = with_default(NetworkSettings, "learning_rate", 5e-3)
     max_grad_norm: float | None = with_default(NetworkSettings, "max_grad_norm", 1.0)
     cycle_steps: int = with_default(NetworkSettings, "cycle_steps", 1000)
@@ -31,22 +29,26 @@ class Settings(NetworkSettings):
     rate_half_life: int | None = setting(200_000, "steps in which the learning rate halves", low=1, unset="off")
     episode_cap: int | None = setting(None, "first limit on a training episode's steps", low=1, unset="off")
     cap_growth: float = setting(1.5, "factor on the cap once half of a cycle's episodes reach it", low=1, high=1000)
+    init_from: str | None = init_from_setting()
+
+    def idle(self) -> dict[str, str]:
+        return {} if self.episode_cap else {"cap_growth": "episode_cap is off"}
 
     def for_task(self, task: Task) -> Self:
         fit.require(task, "reinforce")
         return self
 
 
-def build(settings: Settings, task: Task, context: Context, saved: State | None = None) -> "Reinforce":
-    return Reinforce(settings, task, context, saved).ready()
-
-
 class Reinforce(BaselineAgent):
+    Settings = ReinforceSettings
+    NEEDS_OWN_EPISODES = "it learns only from its latest policy's episodes"
     SAVED = ("baseline", "cap")
 
-    def __init__(self, settings: Settings, task: Task, context: Context, saved: State | None) -> None:
+    def __init__(self, settings: ReinforceSettings, task: Task, context: Context, saved: State | None) -> None:
         super().__init__(settings, task, context, saved)
-        self.settings, self.actor = settings, StochasticActor(self)
+        self.settings = settings
+        self.actor = StochasticActor(self)
+        self.network = self.actor.mlp
         self.actor_optimiser = self.optimiser("actor", [self.actor])
         self.baseline = np.zeros(0)  # for each step of an episode, as far as any has lasted
         self.cap = min(settings.episode_cap or task.horizon, task.horizon)
@@ -57,11 +59,15 @@ class Reinforce(BaselineAgent):
     def explore(self, rng: np.random.Generator) -> list[Episode]:
         return self.actor.explore(self, rng, self.cap)
 
-    def learn(self, episodes: list[Episode], rng: np.random.Generator) -> None:
+    def store(self, packed: list[Episode]) -> None:
+        self.episodes = packed
+
+    def update(self, rng: np.random.Generator) -> None:
         settings = self.settings
+        episodes = self.episodes
         returns = [discounted_sums(episode.rewards, settings.gamma) for episode in episodes]
         advantage = np.concatenate(self.less_baseline(returns))
-        features = [self.task.observation_spec.features(episode.observations)[:-1] for episode in episodes]
+        features = [rows[:-1] for rows in self.features(episodes)]
         inputs = self.tensor(normalised(np.concatenate(features), self.policy.mean, self.policy.std))
         logs, entropy = self.actor(inputs, self.tensor(np.concatenate([episode.actions for episode in episodes])))
         loss = -(logs * self.tensor(advantage)).mean()

@@ -1,13 +1,15 @@
 """Checks the CUDA learner against the CPU's, and times it eagerly and as graphs."""
 
+import contextlib
 import functools
 from typing import Any
 
 import torch
 
-from her.algos import ddpg_her
+from her import algos
+from her.agents.hindsight.updates import Updates
 from her.bench.timing import median_rates, timed
-from her.bench.update import paper_learner, random_batches
+from her.bench.update import random_batches, updates_for
 from her.engine.comm import Communicator
 from her.engine.context import Context
 from her.envs.task import Task
@@ -17,29 +19,24 @@ TOLERANCE = 1e-3  # of the largest value compared
 
 
 def measure(device: torch.device, rounds: int) -> dict[str, Any]:
-    cpu, batches = torch.device("cpu"), random_batches(8)
-    learners = {"cpu": paper_learner(cpu), "eager": paper_learner(device)}
-    learners["graphs"] = paper_learner(device, graphs=device.type == "cuda")
-    errors = {"eager": 0.0, "graphs": 0.0}
+    cpu = torch.device("cpu")
+    batches = random_batches(8)
+    learners = {"cpu": updates_for(cpu), "eager": updates_for(device)}
+    learners["graphs"] = updates_for(device, graphs=device.type == "cuda")
+    errors = dict.fromkeys(["eager", "graphs", "adam"], 0.0)
     reference = learners["cpu"]
     for batch in batches:  # enough for capture to happen
-        # Each update starts from the CPU's state: Adam would magnify rounding in gradients near 0.
         before = {name: tensor.clone() for name, tensor in reference.tensors().items()}
         reference.update(batch, with_actor=True)
-        for name in errors:
-            for key, tensor in learners[name].tensors().items():
-                tensor.copy_(before[key])
-            learners[name].update(batch.to(device), with_actor=True)
-            pairs = (
-                (learners[name].online.grads, reference.online.grads),
-                (learners[name].adam.mean, reference.adam.mean),
-            )
-            errors[name] = max(errors[name], *(_relative_error(*pair) for pair in pairs))
+        for name in ("eager", "graphs"):
+            gradients, step = _errors(learners[name], reference, before, batch)
+            errors[name] = max(errors[name], gradients)
+            errors["adam"] = max(errors["adam"], step)
     errors["replay"] = _relative_error(_sampled_on(device), _sampled_on(cpu))
     # `learn` ends by reading its losses, which waits for the device.
     contestants = {
-        name: timed(functools.partial(learner.learn, batches.to(learner.batch.device), 0), 5, len(batches))
-        for name, learner in learners.items()
+        name: timed(functools.partial(updates.learn, batches.repeat(5, 1, 1).to(updates.batch.device), 0), 2, 40)
+        for name, updates in learners.items()
     }
     return {
         "updates_per_second": median_rates(contestants, rounds),
@@ -49,14 +46,30 @@ def measure(device: torch.device, rounds: int) -> dict[str, Any]:
     }
 
 
+def _errors(
+    own: Updates, reference: Updates, before: dict[str, torch.Tensor], batch: torch.Tensor
+) -> tuple[float, float]:
+    """Of the gradients and of Adam's step, from the state that the reference had before its update."""
+    for name, tensor in own.tensors().items():
+        tensor.copy_(before[name])
+    own.batch.copy_(batch)
+    own.gradients[True]()
+    gradients = _relative_error(own.online.grads, reference.online.grads)
+    # Adam gets the reference's gradients, since it would magnify rounding in those near 0.
+    own.online.grads.copy_(reference.online.grads)
+    own.steps[True]()
+    start = before["weights"]
+    return gradients, _relative_error(own.online.values.cpu() - start, reference.online.values - start)
+
+
 def _relative_error(found: torch.Tensor, expected: torch.Tensor) -> float:
     return float(((found.cpu() - expected).abs().max() / expected.abs().max()).nan_to_num(nan=float("inf")))
 
 
 def _sampled_on(device: torch.device) -> torch.Tensor:
     """The normaliser after one cycle on Push: it has seen steps stored, relabelled and read on the device."""
-    task = Task("FetchPush-v4")
-    settings = resolve({}, task.name)[1].for_task(task)
-    agent = ddpg_her.build(settings, task, Context(Communicator(), 1, device, seed=0))
-    agent.cycle()
+    with contextlib.closing(Task("FetchPush-v4")) as task:
+        settings = resolve({"gripper_index": 0}, task.name)[1].for_task(task)
+        agent = algos.build("ddpg-her", settings, task, Context(Communicator(), 1, device, seed=0))
+        agent.cycle()
     return torch.tensor([agent.policy.mean.tolist(), agent.policy.std.tolist()])

@@ -5,7 +5,6 @@ Each contestant is a job of its own, which sleeps until it is told to run one cy
 
 import contextlib
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,12 +14,13 @@ from pathlib import Path
 
 import torch
 
-from her.algos import ddpg_her
+from her import algos
 from her.bench import rival
 from her.bench.timing import Contestant, median_rates
 from her.engine.comm import world
 from her.engine.context import Context
 from her.engine.device import thread_limit
+from her.engine.launcher import find_mpirun
 from her.envs.task import Task
 from her.errors import HerError
 from her.run.config import resolve
@@ -29,7 +29,7 @@ _WORKER = [sys.executable, "-m", "her.bench.end_to_end"]
 
 
 def measure(rounds: int) -> dict[str, float]:
-    launcher = shutil.which("mpirun", path=Path(sys.executable).parent) or shutil.which("mpirun")
+    launcher = find_mpirun()
     commands = {"one_rank": [*_WORKER, "her"]}
     if launcher:
         commands["two_ranks"] = [launcher, "-n", "2", *_WORKER, "her"]
@@ -86,13 +86,14 @@ def _serve(contestant: str, pipe: Path) -> None:
 
 
 def _her_cycle() -> Callable[[], int]:
-    task, ranks = Task("FetchPush-v4"), world()
+    task = Task("FetchPush-v4")
+    ranks = world()
     settings = resolve({"preset": "paper"}, task.name)[1].for_task(task)
-    agent = ddpg_her.build(settings, task, Context(ranks, ranks.size, torch.device("cpu"), seed=0))
+    agent = algos.build("ddpg-her", settings, task, Context(ranks, ranks.size, torch.device("cpu"), seed=0))
 
     def cycle() -> int:
         agent.cycle()
-        return agent.last_cycle_steps
+        return agent.steps - agent.steps_before
 
     return cycle
 

@@ -54,9 +54,13 @@ def table(result: dict[str, Any]) -> str:
     for env_id, rates in result["simulator"].items():
         row(f"{env_id} steps", rates["batched"], rates["bound"], "stock `env.step`", rates["stock"])
         row(f"{env_id} steps", rates["batched"], None, "`her.make_env`'s `step`", rates["stock_mended"])
-    updates, whole, samples = result["update"], result["end_to_end"], result["sampling"]
+    updates = result["update"]
+    whole = result["end_to_end"]
+    samples = result["sampling"]
     row("Updates, one core", updates["tuned"], updates["bound"], "Stable-Baselines3", updates.get("sb3"))
     row("Updates, one core", updates["tuned"], None, "autograd", updates["autograd"])
+    row("Updates, default sizes", updates["default"], None, "autograd", updates["default_autograd"])
+    row("Updates, your own critic", updates["default_own_critic"], None, "the built-in one", updates["default"])
     two = whole.get("two_ranks")
     row("Training steps, two ranks", two, whole["bound"], "Stable-Baselines3, two threads", whole.get("sb3"))
     row("Training steps, two ranks", two, None, "one rank", whole["one_rank"])

@@ -30,7 +30,8 @@ def measure(env_id: str, rounds: int) -> dict[str, float]:
 
     def batched() -> tuple[float, float]:
         simulator.reset(range(COPIES))
-        start, everyone = time.perf_counter(), np.arange(COPIES)
+        start = time.perf_counter()
+        everyone = np.arange(COPIES)
         for step in actions:
             simulator.step(step, everyone)
         return _STEPS * COPIES, time.perf_counter() - start
@@ -67,7 +68,9 @@ def _gymnasium(envs: list[Any], actions: np.ndarray) -> tuple[float, float]:
 
 def _bare(envs: list[Any], actions: np.ndarray) -> Contestant:
     """Replays `mj_step` alone from each state that the stock task hands to it."""
-    model, substeps, whole = envs[0].unwrapped.model, envs[0].unwrapped.n_substeps, mujoco.mjtState.mjSTATE_INTEGRATION
+    model = envs[0].unwrapped.model
+    substeps = envs[0].unwrapped.n_substeps
+    whole = mujoco.mjtState.mjSTATE_INTEGRATION
     states = np.empty((_STEPS, COPIES, mujoco.mj_stateSize(model, whole)))
     _reset(envs)
     for step, copy in itertools.product(range(_STEPS), range(COPIES)):

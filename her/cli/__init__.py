@@ -15,13 +15,15 @@ LAUNCHED = time.monotonic()
 
 COMMANDS = {
     "train": "train a policy, or resume a run",
+    "sweep": "train several seeds of a grid of settings",
     "eval": "measure a policy's success rate",
     "render": "watch a policy, or save a video of it",
     "plot": "draw runs' success against steps and time",
+    "table": "summarise runs as Markdown, CSV or LaTeX",
     "record": "save a policy's episodes as a Minari dataset",
     "export": "write a policy as an ONNX file",
     "bench": "measure speed against its bounds",
-    "tasks": "list the Fetch and Hand tasks",
+    "tasks": "list the Fetch and Hand tasks, and the shipped policies",
     "doctor": "check versions, MPI, the GPU and rendering",
 }
 
@@ -35,6 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Read when the maths libraries load: otherwise every rank starts a thread for every core.
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(name, "1")
+    if argv is None:  # the process is ours
+        _reserve_standard_output()
     try:
         return _dispatch(list(sys.argv[1:] if argv is None else argv))
     except HerError as error:
@@ -57,16 +61,31 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
-    command = arguments[0] if arguments else "--help"
-    if command == "--version":
+    top = Parser(prog="her", description="Goal-conditioned robot learning with hindsight.", allow_abbrev=False)
+    top.add_argument("--version", action="store_true", help="print the version")
+    commands = top.add_subparsers(dest="command", metavar="COMMAND")
+    # No abbreviations: a flag added later would change their meaning.
+    parsers = {
+        name: commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        for name, summary in COMMANDS.items()
+    }
+    if arguments[:1] in ([], ["-h"], ["--help"]):
+        top.print_help()
+        return 0 if arguments else 2
+    if arguments[0] not in COMMANDS and not arguments[0].startswith("-"):
+        raise InputError(f"There is no command {arguments[0]}.{suggestion(arguments[0], COMMANDS)} See `her --help`.")
+    # Only the first word is read here: a command adds its flags once its module is imported.
+    options = top.parse_args(arguments[:1]) if arguments[0] not in COMMANDS else None
+    if options and options.version:
         print("her", importlib.import_module("her").__version__)
         return 0
-    if command in ("-h", "--help"):
-        print("usage: her COMMAND [options]\n\nGoal-conditioned robot learning with hindsight.\n")
-        print("\n".join(f"  {name:8}{summary}" for name, summary in COMMANDS.items()))
-        return 0 if arguments else 2
-    if command not in COMMANDS:
-        raise InputError(f"There is no command {command}.{suggestion(command, COMMANDS)} See `her --help`.")
-    # No abbreviations: a flag added later would change their meaning.
-    parser = Parser(prog=f"her {command}", description=COMMANDS[command], allow_abbrev=False)
-    return importlib.import_module(f"her.cli.{command}").main(parser, arguments[1:]) or 0
+    return importlib.import_module(f"her.cli.{arguments[0]}").main(parsers[arguments[0]], arguments[1:]) or 0
+
+
+def _reserve_standard_output() -> None:
+    """Sends what C code prints to standard error, so that standard output holds the result alone."""
+    sys.stdout.flush()
+    result = os.dup(1)
+    os.dup2(2, 1)
+    sys.stdout = os.fdopen(result, "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors)
+    sys.stdout.reconfigure(line_buffering=True)

@@ -21,7 +21,8 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     options = parser.parse_args(arguments)
-    rounds, note = _ROUNDS.parse(options.rounds), Communicator().note
+    rounds = _ROUNDS.parse(options.rounds)
+    note = Communicator().note
     if (launched_size() or 1) > 1:
         raise InputError("bench starts its own ranks. Run it without mpirun.")
     if options.device == "cuda":

@@ -31,7 +31,8 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     status = 0
     for name, check, needed in checks:
         try:
-            verdict, detail = "ok", check()
+            verdict = "ok"
+            detail = check()
         except Exception as error:
             detail = str(error) if isinstance(error, HerError) else f"{error!r}. {_REINSTALL}"
             verdict, status = ("FAILED", 1) if needed else ("absent", status)

@@ -2,6 +2,8 @@ import argparse
 import contextlib
 import json
 import sys
+from pathlib import Path
+from typing import Any
 
 from her.cli.options import add_policy_options
 from her.engine.comm import world
@@ -11,7 +13,12 @@ from her.run.evaluation import evaluate
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     add_policy_options(parser, episodes=100)
     parser.add_argument("--json", action="store_true", help="print one JSON object, with every episode")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw success over the goals' space")
     options = parser.parse_args(arguments)
+    if options.plot:
+        from her.reports import figures, goal_map  # Matplotlib takes a while to import
+
+        figures.require_picture_name(options.plot)
     with contextlib.redirect_stdout(sys.stderr):  # a task that prints must not spoil the result
         result = evaluate(
             options.policy,
@@ -20,16 +27,20 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
             seed=options.seed,
             env_kwargs=options.env_kwargs,
             wrapper=options.wrapper,
+            actor=options.actor,
         )
     if world().rank > 0:
         return
-    if options.json:
-        print(json.dumps(result))
-        return
+    print(json.dumps(result) if options.json else _summary(result))
+    if options.plot:
+        figures.save_figure(goal_map.goal_map(result), options.plot)
+
+
+def _summary(result: dict[str, Any]) -> str:
     summary = f"mean return {result['mean_return']:.4g} over {result['episodes']} episodes"
     if result["success_rate"] is None and result["return_interval"]:
         summary += " (95% interval {:.4g} to {:.4g})".format(*result["return_interval"])
     if result["success_rate"] is not None:
         low, high = result["interval"]
         summary = f"success rate {result['success_rate']:.3f} (95% interval {low:.3f} to {high:.3f}), {summary}"
-    print(f"{result['env']}: {summary}")
+    return f"{result['env']}: {summary}"

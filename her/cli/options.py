@@ -5,7 +5,7 @@ import ast
 import json
 from typing import Any
 
-POLICY_HELP = "a run folder (its best policy), its checkpoint folder, or a policy file"
+POLICY_HELP = "a run folder (its best policy), its checkpoint folder, a policy file, or a shipped policy's task id"
 
 
 class KeywordArguments(argparse.Action):
@@ -25,7 +25,7 @@ def _literal(text: str) -> Any:
     for read in (json.loads, ast.literal_eval):
         try:
             return read(text)
-        except (ValueError, SyntaxError):
+        except (ValueError, SyntaxError, RecursionError, MemoryError):
             continue
     return text
 
@@ -39,8 +39,18 @@ def add_policy_options(parser: argparse.ArgumentParser, episodes: int) -> None:
     parser.add_argument(
         "--wrapper", action="append", metavar="module:Name", help="repeatable (default: those it was trained with)"
     )
+    add_actor_option(parser)
     parser.add_argument("--episodes", default=episodes, metavar="N", help=f"default: {episodes}")
     parser.add_argument("--seed", default=0, metavar="S", help="chooses the episodes (default: 0)")
+
+
+def add_actor_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--actor", metavar="module:Name", help="vouch for your own actor, outside its run's folder")
+
+
+def task_options(options: argparse.Namespace) -> dict[str, Any]:
+    """What `open_trained` takes."""
+    return {"env": options.env, "kwargs": options.env_kwargs, "wrapper": options.wrapper, "actor": options.actor}
 
 
 def outcome(final_flags: list[float]) -> str:

@@ -1,8 +1,11 @@
 import argparse
+import contextlib
 import re
+import sys
+from pathlib import Path
 from typing import Any
 
-from her import cli
+from her import cli, config_file
 from her.cli.options import KeywordArguments
 from her.engine.comm import world
 from her.errors import InputError, suggestion
@@ -13,13 +16,15 @@ from her.settings import Spec
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     ranks = world()
-    with ranks.ending_job_on_failure(), ranks.together():
+    config = None
+    with ranks.ending_job_on_failure(), ranks.together(), contextlib.suppress(SystemExit):  # as after --help
         # Rank 0 alone reads the flags and the config file, which other hosts may not have.
-        config = _config(parser, arguments) if ranks.rank == 0 else None
+        config = config_from(parser, arguments) if ranks.rank == 0 else None
     config = ranks.broadcast(config)
     if config is None:
         return
-    run = train_since(config, cli.LAUNCHED)
+    with contextlib.redirect_stdout(sys.stderr):  # what a task prints is no result
+        run = train_since(config, cli.LAUNCHED)
     if run.metrics:
         last = run.metrics[-1]
         score = f"mean return {last['mean_return']:.4g}"
@@ -27,27 +32,22 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
         ranks.note(f"Done: {score} after {run.steps:,} steps and {last['seconds']:.0f} s. Saved in {run.out}")
 
 
-def _config(parser: argparse.ArgumentParser, arguments: list[str]) -> Config | None:
+def config_from(parser: argparse.ArgumentParser, arguments: list[str]) -> Config:
     parser.usage = "[mpirun -n N] her train (--env ID [--out DIR] | --resume DIR) [options]"
     parser.epilog = (
         "Flags beat the config file, which beats the preset. docs/settings.md has the defaults. "
         "`her train --algo NAME --help` lists another algorithm's settings."
     )
     parser.argument_default = argparse.SUPPRESS
-    parser._negative_number_matcher = re.compile(r"-\.?\d")  # argparse takes -1e3 for a flag
     parser.add_argument("--out", metavar="DIR", help="a new folder for the run (default: runs/ID-1, -2, ...)")
     parser.add_argument("--config", metavar="FILE", help="a TOML file of settings, such as a run's config.toml")
     parser.add_argument("--resume", metavar="DIR", help="continue this run from its checkpoint")
-    known = every_setting()
-    chooser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    chooser.add_argument("--algo", nargs="?")
-    shown = known_settings(chooser.parse_known_args(arguments)[0].algo)
-    for name, spec in (known | shown).items():
+    words = _normalised(arguments)
+    shown = known_settings(_algo_in(words))
+    known = every_setting() | shown
+    for name, spec in known.items():
         _add_setting(parser, spec, name in shown)
-    try:
-        values, unknown = parser.parse_known_args([_dashed(word) for word in arguments])
-    except SystemExit:  # --help
-        return None
+    values, unknown = parser.parse_known_args(words)
     if unknown:
         flags = [_flag(name) for name in ("out", "config", "resume", *known)]
         hint = suggestion(unknown[0].partition("=")[0], flags) or " See `her train --help`."
@@ -59,20 +59,44 @@ def _add_setting(parser: argparse.ArgumentParser, spec: Spec, shown: bool) -> No
     options: dict[str, Any] = {"metavar": "|".join(spec.choices) or spec.kind.__name__.upper()}
     if spec.optional:
         options["metavar"] += f"|{spec.unset}"
+    if spec.part:
+        options["metavar"] = "|".join([*spec.choices, "module:Name"])
     if spec.kind is dict:
         options = {"nargs": "+", "action": KeywordArguments, "metavar": "KEY=VALUE"}
-    elif spec.item is str:
-        options = {"action": "append", "metavar": "module:Name"}
+    elif spec.several and spec.part:
+        options["action"] = "append"
     elif spec.kind is bool:
         options = {"nargs": "?", "const": True, "metavar": "true|false"}
-    parser.add_argument(_flag(spec.name), help=spec.description if shown else argparse.SUPPRESS, **options)
+    parser.add_argument(
+        _flag(spec.name), help=spec.description.replace("%", "%%") if shown else argparse.SUPPRESS, **options
+    )
 
 
 def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _dashed(word: str) -> str:
-    """Lets --batch_size stand for --batch-size."""
-    flag, equals, value = word.partition("=")
-    return flag.replace("_", "-") + equals + value if word.startswith("--") else word
+def _algo_in(words: list[str]) -> Any:
+    """The algorithm decides which flags there are. It may be named by a flag, a config file or a resumed run."""
+    chooser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for flag in ("--algo", "--config", "--resume"):
+        chooser.add_argument(flag, nargs="?")
+    chosen = chooser.parse_known_args(words)[0]
+    file = chosen.config or (chosen.resume and Path(chosen.resume, config_file.FILE_NAME))
+    if chosen.algo or not (file and Path(file).expanduser().is_file()):
+        return chosen.algo
+    return config_file.read_config(Path(file).expanduser()).get("algo")
+
+
+def _normalised(arguments: list[str]) -> list[str]:
+    """Lets --batch_size stand for --batch-size, and joins -1e3 to its flag, since argparse would take it for one."""
+    words: list[str] = []
+    for word in arguments:
+        flag, equals, value = word.partition("=")
+        if word.startswith("--"):
+            words.append(flag.replace("_", "-") + equals + value)
+        elif re.match(r"-\.?\d", word) and words and re.fullmatch(r"--[\w-]+", words[-1]):
+            words[-1] += f"={word}"
+        else:
+            words.append(word)
+    return words

@@ -22,6 +22,7 @@ class Communicator:
     size = 1
     local_rank = 0  # the rank's place on its host
     local_size = 1
+    waiting_since: float | None = None  # when the collective that is under way began
 
     def mean_(self, tensor: "torch.Tensor") -> None:
         """Replaces a contiguous tensor by its mean over ranks."""
@@ -35,6 +36,9 @@ class Communicator:
 
     def allgather(self, value: T) -> list[T]:
         return [value]
+
+    def use_device_memory(self, wanted: bool | None, has_gpu: bool) -> None:
+        """Agrees whether `mean_` hands GPU memory to MPI. None leaves it to what the library vouches for."""
 
     def first(self, count: int) -> "Communicator":
         """The first `count` ranks as a group. The others get a group of their own."""
@@ -79,11 +83,15 @@ def launched_size(environ: Any = os.environ) -> int | None:
     """How many processes a launcher says it started: None without a launcher, 0 if it doesn't say."""
     # SLURM_NTASKS is left out: a batch script has it too, and runs as one process.
     names = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"]
-    if "SLURM_PTY_PORT" not in environ or environ.get("SLURM_PROCID") != "0":  # so does `srun --pty bash`
+    # So does the shell of `srun --pty`, even with PMIx's variables. A step started from that shell has no terminal.
+    in_shell = "SLURM_PTY_PORT" in environ and environ.get("SLURM_PROCID") == "0"
+    if not in_shell:
         names.append("SLURM_STEP_NUM_TASKS")
     for name in names:
         if environ.get(name, "").isdecimal():
             return int(environ[name])
+    if in_shell and (environ.get("SLURM_STEP_NUM_TASKS") == "1" or os.isatty(0)):
+        return None
     return 0 if {"PMIX_RANK", "PMI_RANK", "PMI_ID", "PALS_RANKID"} & set(environ) else None
 
 

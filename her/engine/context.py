@@ -16,6 +16,7 @@ class Context:
     seed: int
     cuda_graphs: bool = False
     budget: float = math.inf  # the run's steps, summed over ranks
+    gpu_sharers: int = 1  # the learners on this rank's GPU
 
     @property
     def learns(self) -> bool:
@@ -38,8 +39,8 @@ class Context:
         return max((self.budget - steps) / self.collectors, 1)
 
     def episodes_left(self, steps: int, wanted: int, horizon: int) -> int:
-        """As many of the wanted episodes as pass the budget by less than one."""
-        return math.ceil(min(wanted, self.steps_left(steps) / horizon))
+        """As many of the wanted episodes as pass the budget by less than one, but some for every learner."""
+        return math.ceil(min(wanted, max(self.steps_left(steps) / horizon, self.learners / self.collectors)))
 
     @property
     def group(self) -> Communicator:

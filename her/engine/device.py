@@ -4,6 +4,7 @@ import contextlib
 import os
 import platform
 import re
+import resource
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,17 +19,28 @@ def choose_device(wanted: str, local_rank: int) -> tuple[torch.device, str]:
     """The device for the rank at this place on its host, and a phrase that describes it."""
     if wanted == "cpu":
         return torch.device("cpu"), "cpu"
-    if not torch.cuda.is_available():
+    if torch.cuda.is_available():
+        device = torch.device("cuda", local_rank % torch.cuda.device_count())
+        try:
+            torch.cuda.set_device(device)
+            # A GPU is visible even if this torch has no kernels for it.
+            torch.ones(2, 2, device=device).mm(torch.ones(2, 2, device=device)).sum().item()
+            return device, f"{device} ({'auto: ' if wanted == 'auto' else ''}{torch.cuda.get_device_name(device)})"
+        except RuntimeError as error:
+            reason = f"torch {torch.__version__} cannot run on this GPU: {str(error).splitlines()[0]}"
+    else:
         reason = "no GPU is visible" if torch.version.cuda else f"torch {torch.__version__} has no CUDA support"
-        if wanted == "cuda":
-            raise InputError(
-                f"Cannot use device cuda: {reason}. Use --device cpu, or install a CUDA build of torch "
-                "on a machine with a GPU (`her doctor` checks both)."
-            )
-        return torch.device("cpu"), f"cpu (auto: {reason})"
-    device = torch.device("cuda", local_rank % torch.cuda.device_count())
-    torch.cuda.set_device(device)
-    return device, f"{device} ({'auto: ' if wanted == 'auto' else ''}{torch.cuda.get_device_name(device)})"
+    if wanted == "cuda":
+        raise InputError(
+            f"Cannot use device cuda: {reason}. Use --device cpu, or install a CUDA build of torch "
+            "that suits the machine's GPU (`her doctor` checks both)."
+        )
+    return torch.device("cpu"), f"cpu (auto: {reason})"
+
+
+def gpu_identity(device: torch.device) -> str | None:
+    """The same for ranks that share a GPU, even if each sees its own as number 0."""
+    return str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
 
 
 @contextlib.contextmanager
@@ -53,6 +65,7 @@ def denormals_flushed() -> Iterator[None]:
 
 
 def processor_name() -> str:
+    """For reports, so that times from different machines are told apart."""
     with contextlib.suppress(OSError, IndexError):
         return re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
     return platform.processor() or platform.machine()
@@ -66,6 +79,8 @@ def memory_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
     limits = [psutil.virtual_memory().total]
+    if (allowed := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:  # as after `ulimit -v`
+        limits.append(max(allowed - psutil.Process().memory_info().vms, 0))
     with contextlib.suppress(OSError):  # a container or a Slurm job may be allowed less
         group = Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip()
         folder = Path("/sys/fs/cgroup", group)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 _ALIGNMENT = 16  # floats: every parameter starts on a cache line
 
@@ -18,13 +19,16 @@ class FlatParameters:
         self.values = torch.zeros(self.ends[-1], device=device)
         self.grads = torch.zeros_like(self.values)
         start = 0
+        for parameter in (parameter for module in modules for parameter in module.parameters()):
+            span = slice(start, start + parameter.numel())
+            view = self.values[span].view(parameter.shape).copy_(parameter.detach())
+            # The object stays, so tied weights stay tied.
+            torch.utils.swap_tensors(parameter, nn.Parameter(view, parameter.requires_grad))
+            parameter.grad = self.grads[span].view(parameter.shape)
+            start += _padded(parameter)
         for layer in (layer for module in modules for layer in module.modules()):
-            for name, old in list(layer.named_parameters(recurse=False)):
-                span = slice(start, start + old.numel())
-                new = nn.Parameter(self.values[span].view(old.shape).copy_(old.detach()))
-                new.grad = self.grads[span].view(old.shape)
-                setattr(layer, name, new)
-                start += _padded(old)
+            for name, buffer in layer.named_buffers(recurse=False):
+                setattr(layer, name, buffer.to(device))
 
 
 def _padded(parameter: Tensor) -> int:
@@ -34,7 +38,6 @@ def _padded(parameter: Tensor) -> int:
 class FlatAdam:
     """Adam in one fused call, for all the modules or only the leading ones.
 
-    It calls the kernel behind `torch.optim.Adam(fused=True)`: that class takes seconds to import.
     Step counts live on the device, so a CUDA graph can capture the call.
     """
 
@@ -48,15 +51,22 @@ class FlatAdam:
         self._counts = list(self.counts.unbind())
 
     def step(self, modules: int) -> None:
-        self.counts[:modules].add_(1)
         values, grads, mean, square = (parts[:modules] for parts in self._parts)
-        torch._fused_adam_(
-            values, grads, mean, square, [], self._counts[:modules], lr=self.learning_rate,
+        adam(
+            values, grads, mean, square, [], self._counts[:modules], fused=True, lr=self.learning_rate,
             beta1=0.9, beta2=0.999, weight_decay=0.0, eps=1e-8, amsgrad=False, maximize=False,
         )  # fmt: skip
 
+    def tensors(self) -> dict[str, Tensor]:
+        """What a checkpoint holds."""
+        return {"adam_mean": self.mean, "adam_square": self.square, "adam_steps": self.counts}
 
-def training_tensors(online: FlatParameters, target: FlatParameters, adam: FlatAdam) -> dict[str, Tensor]:
-    """What a checkpoint holds of networks with targets."""
-    moments = {"adam_mean": adam.mean, "adam_square": adam.square, "adam_steps": adam.counts}
-    return {"weights": online.values, "target_weights": target.values} | moments
+
+def named_buffers(prefix: str, modules: Sequence[nn.Module]) -> dict[str, Tensor]:
+    """The modules' tensors that no gradient trains, such as running statistics."""
+    return {f"{prefix}.{name}": buffer for name, buffer in nn.ModuleList(modules).named_buffers()}
+
+
+def copy_buffers(sources: Sequence[nn.Module], copies: Sequence[nn.Module]) -> None:
+    for source, copy in zip(named_buffers("", sources).values(), named_buffers("", copies).values(), strict=True):
+        copy.copy_(source)

@@ -1,7 +1,9 @@
 """Replays a function's GPU kernels as one CUDA graph."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
 
 import torch
 
@@ -46,10 +48,29 @@ class Captured:
     def _capture(self) -> None:
         graph = torch.cuda.CUDAGraph()
         try:
-            with torch.cuda.graph(graph, stream=self._stream):
+            # A failed capture leaves its side stream current, and the outer block puts the right one back.
+            with (
+                _no_garbage_collection(),
+                torch.cuda.stream(torch.cuda.current_stream()),
+                torch.cuda.graph(graph, stream=self._stream),
+            ):
                 self._function()  # recorded, not executed
         except RuntimeError as error:
             self._note(f"warning: CUDA graph capture failed, so the update runs eagerly: {error}")
             self._run = self._function
         else:
-            self._run, self.captured = graph.replay, True
+            self._run = graph.replay
+            self.captured = True
+
+
+@contextlib.contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Freeing an older graph or tensor in the middle of a capture would break it."""
+    gc.collect()
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

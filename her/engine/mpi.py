@@ -1,9 +1,11 @@
 """The only module that touches mpi4py."""
 
+import contextlib
 import ctypes
 import functools
 import os
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from her.engine.comm import Communicator, launched_rank
@@ -61,7 +63,10 @@ def join(launched: int) -> Communicator:
 
 
 def cuda_aware() -> bool:
-    """Whether the library takes GPU pointers. Open MPI and MPICH 4 both answer this, once started."""
+    """Whether the library, once started, vouches that it takes GPU pointers."""
+    vendor, version = library().get_vendor()
+    if vendor == "Open MPI" and version[0] < 5:  # its answer tells how it was compiled, not whether CUDA works
+        return False
     query = getattr(ctypes.CDLL(library().__file__), "MPIX_Query_cuda_support", None)
     return query is not None and query() == 1
 
@@ -76,40 +81,59 @@ def _wait(request: Any) -> None:
             time.sleep(0.0002)
 
 
+@contextlib.contextmanager
+def _waiting() -> Iterator[None]:
+    Communicator.waiting_since = time.monotonic()
+    try:
+        yield
+    finally:
+        Communicator.waiting_since = None
+
+
 class MpiCommunicator(Communicator):
     def __init__(self, comm: Any) -> None:
         self._mpi = library()
         self._comm = comm
-        self.rank, self.size = comm.rank, comm.size
+        self.rank = comm.rank
+        self.size = comm.size
         host = comm.Split_type(self._mpi.COMM_TYPE_SHARED, key=comm.rank)
-        self.local_rank, self.local_size = host.rank, host.size
+        self.local_rank = host.rank
+        self.local_size = host.size
         host.Free()
-        self._cuda_aware = all(self.allgather(cuda_aware()))
+        self._device_memory = False
         self._groups: dict[int, Communicator] = {self.size: self}
 
-    def mean_(self, tensor: "torch.Tensor") -> None:
-        if tensor.is_cuda and self._cuda_aware:
-            import torch
+    def use_device_memory(self, wanted: bool | None, has_gpu: bool) -> None:
+        # All or none: a blocking and a non-blocking allreduce never match.
+        self._device_memory = all(self.allgather(has_gpu and (cuda_aware() if wanted is None else wanted)))
 
-            torch.cuda.current_stream().synchronize()  # MPI knows nothing of CUDA streams
-            self._comm.Allreduce(self._mpi.IN_PLACE, tensor)
-        else:
-            on_host = tensor.cpu()  # the tensor itself, unless it is on a GPU
-            _wait(self._comm.Iallreduce(self._mpi.IN_PLACE, on_host.numpy()))
-            tensor.copy_(on_host)
+    def mean_(self, tensor: "torch.Tensor") -> None:
+        with _waiting():
+            if tensor.is_cuda and self._device_memory:
+                import torch
+
+                torch.cuda.current_stream().synchronize()  # MPI knows nothing of CUDA streams
+                self._comm.Allreduce(self._mpi.IN_PLACE, tensor)
+            else:
+                on_host = tensor.cpu()  # the tensor itself, unless it is on a GPU
+                _wait(self._comm.Iallreduce(self._mpi.IN_PLACE, on_host.numpy()))
+                tensor.copy_(on_host)
         tensor.mul_(1 / self.size)
 
     def broadcast(self, value: T, root: int = 0) -> T:
-        _wait(self._comm.Ibarrier())
-        return self._comm.bcast(value, root)
+        with _waiting():
+            _wait(self._comm.Ibarrier())
+            return self._comm.bcast(value, root)
 
     def gather(self, value: T, root: int = 0) -> list[T]:
-        _wait(self._comm.Ibarrier())
-        return self._comm.gather(value, root) or []
+        with _waiting():
+            _wait(self._comm.Ibarrier())
+            return self._comm.gather(value, root) or []
 
     def allgather(self, value: T) -> list[T]:
-        _wait(self._comm.Ibarrier())
-        return self._comm.allgather(value)
+        with _waiting():
+            _wait(self._comm.Ibarrier())
+            return self._comm.allgather(value)
 
     def first(self, count: int) -> Communicator:
         if count not in self._groups:

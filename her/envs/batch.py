@@ -2,74 +2,102 @@
 
 import copy
 import random
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from her.envs.spaces import observation_spec_for
 from her.errors import InputError
+from her.policies.entries import plain_array
 from her.policies.observations import Observations, ObservationSpec
-from her.robots import upstream
+from her.robots import stability, upstream
 from her.stepping import Step
+from her.task_calls import calling_task
 
 SUCCESS_KEYS = ("is_success", "success")
+OLD_GYM = (
+    "It seems written for the old Gym API. Port it to Gymnasium's, or use the adapter: `pip install shimmy`, and "
+    "wrap it as shimmy.GymV21CompatibilityV0(env=your_env)."
+)
+_FOUR_VALUES = f"The task's step returns four values, not (observation, reward, terminated, truncated, info). {OLD_GYM}"
 
 
 class StockEnvs:
     """Gymnasium environments, stepped in turn. What they return is copied, since they may reuse it."""
 
-    def __init__(self, make: Callable[[], gym.Env], width: int, first: gym.Env | None = None) -> None:
+    def __init__(
+        self, make: Callable[[], gym.Env], width: int, spec: ObservationSpec, first: gym.Env | None = None
+    ) -> None:
         self.width = width
+        self.instances = [] if first is None else [first]
         self._make = make
-        self._envs = [] if first is None else [first]
+        self._spec = spec
 
     def reset(self, seeds: Sequence[int]) -> Observations:
-        while len(self._envs) < len(seeds):
-            self._envs.append(self._make())
-        self._observation_spec = observation_spec_for(self._envs[0].observation_space, "The task")
-        observations = []
-        for env, seed in zip(self._envs, seeds, strict=False):
-            seed_global_generators(seed)
-            upstream.forget_last_episode(env.unwrapped)
-            result = env.reset(seed=seed)
-            if not isinstance(result, tuple) or len(result) != 2:
-                raise InputError("The task's reset must return (observation, info), as in Gymnasium 1.0.")
-            observations.append(_copied(result[0], self._observation_spec))
-        return _stacked(observations)
+        while len(self.instances) < len(seeds):
+            self.instances.append(self._make())
+        with calling_task():
+            return _stacked([self._reset(env, seed) for env, seed in zip(self.instances, seeds, strict=False)])
 
     def step(self, actions: np.ndarray, copies: np.ndarray) -> Step:
-        rows = []
-        for action, index in zip(actions, copies, strict=True):
-            env = self._envs[index]
-            result = env.step(action.copy())
-            if len(result) != 5 or not isinstance(result[4], Mapping) or np.size(result[1]) != 1:
-                raise InputError(
-                    "The task's step must return (observation, reward, terminated, truncated, info), "
-                    "with one number as the reward and a dict as the info, as in Gymnasium 1.0."
-                )
-            observation, reward, terminated, truncated, info = result
-            ends = bool(terminated), bool(truncated)
-            seen = _copied(observation, self._observation_spec)
-            rows.append((seen, _scalar(reward), *ends, success_flag(info), _snapshot(info)))
+        with calling_task():
+            rows = [self._step(self.instances[index], action) for action, index in zip(actions, copies, strict=True)]
         observations, rewards, terminations, truncations, success, infos = zip(*rows, strict=True)
         columns = map(np.array, (rewards, terminations, truncations, success))
         return Step(_stacked(observations), *columns, list(infos))  # type: ignore[call-arg, arg-type]
 
+    def unstable(self, copy: int) -> bool:
+        return stability.take_warnings(getattr(self.instances[copy].unwrapped, "data", None))
+
     def close(self) -> None:
-        for env in self._envs:
-            env.close()
+        while self.instances:
+            self.instances.pop().close()
+
+    def _reset(self, env: gym.Env, seed: int) -> Observations:
+        return _copied(reset(env, seed), self._spec)
+
+    def _step(self, env: gym.Env, action: np.ndarray) -> tuple[Any, ...]:
+        try:
+            result = env.step(action.copy())
+        except ValueError as error:  # as a wrapper unpacks the result
+            if "expected 5, got 4" not in str(error):
+                raise
+            raise InputError(_FOUR_VALUES) from error
+        if len(result) == 4:
+            raise InputError(_FOUR_VALUES)
+        if len(result) != 5 or not isinstance(result[4], Mapping) or plain_array(result[1]).size != 1:
+            raise InputError(
+                "The task's step must return (observation, reward, terminated, truncated, info), "
+                "with one number as the reward and a dict as the info, as in Gymnasium 1.0."
+            )
+        observation, reward, terminated, truncated, info = result
+        outcome = plain_array(reward, np.float64).item(), bool(terminated), bool(truncated)
+        return _copied(observation, self._spec), *outcome, success_flag(info), _snapshot(info)
+
+
+def reset(env: gym.Env, seed: int) -> Any:
+    """The first observation of the episode that follows from this seed."""
+    seed_global_generators(seed)
+    # For a reset that does not pass its seed on. This is the generator that the seed would give.
+    env.unwrapped.np_random = np.random.default_rng(seed)
+    upstream.forget_last_episode(env.unwrapped)
+    try:
+        result = env.reset(seed=seed)
+    except TypeError as error:
+        if not re.search(r"reset\(\) got an unexpected keyword argument '(seed|options)'", str(error)):
+            raise
+        raise InputError(f"The task's reset must take seed and options ({error}). {OLD_GYM}") from error
+    if not isinstance(result, tuple) or len(result) != 2:
+        raise InputError(f"The task's reset must return (observation, info). {OLD_GYM}")
+    return result[0]
 
 
 def seed_global_generators(seed: int) -> None:
     """Many tasks draw from them, and an episode must follow from its seed."""
     random.seed(seed)
     np.random.seed(seed)
-
-
-def _scalar(value: Any) -> float:
-    return float(np.asarray(value, dtype=np.float64).item())
 
 
 def success_flag(info: Mapping[str, Any]) -> float:
@@ -86,15 +114,18 @@ def _snapshot(info: Mapping[str, Any]) -> dict[str, Any]:
 def _copied_if_data(value: Any) -> Any:
     if isinstance(value, list | tuple) and type(value) in (list, tuple):
         return type(value)(_snapshot(v) if isinstance(v, Mapping) else _copied_if_data(v) for v in value)
+    if hasattr(value, "detach"):
+        return plain_array(value)[()]
     return copy.copy(value) if isinstance(value, np.ndarray | set) else value
 
 
 def _copied(observation: Any, observation_spec: ObservationSpec) -> Observations:
-    arrays, parts = {}, observation_spec.parts(observation)
+    arrays = {}
+    parts = observation_spec.parts(observation)
     for key, declared in observation_spec.shapes.items():
         if key not in parts:
             raise InputError(f"The task returned an observation without {key!r}. Return what its space declares.")
-        arrays[key] = np.array(parts[key], np.uint8 if observation_spec.form == "image" else np.float64)
+        arrays[key] = plain_array(parts[key], np.uint8 if observation_spec.form == "image" else np.float64)
         if arrays[key].shape != declared:
             raise InputError(
                 f"The task returned {key!r} with shape {arrays[key].shape}, but its observation_space "

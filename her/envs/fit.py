@@ -19,7 +19,8 @@ def require(
     team: bool = False,
 ) -> None:
     """Refuses a task that `who` cannot take. `goals` and `team` are needs; `images` is a permission."""
-    name, discrete = task.name, task.action_spec.discrete
+    name = task.name
+    discrete = task.action_spec.discrete
     if task.is_team and not team:
         raise InputError(f"{name} has several agents, and {who} takes one. Train it with --algo maddpg.")
     if team and not task.is_team:
@@ -63,14 +64,21 @@ def position_indices(task: Task, given: str | None, observation_width: int) -> l
 
 def misfits(task: Task, observation_spec: ObservationSpec, action_specs: dict[str, ActionSpec]) -> list[str]:
     """How these spaces differ from the task's."""
-    own, wanted = observation_spec.shapes, task.shapes
+    own = observation_spec.shapes
+    wanted = task.shapes
     found = [f"{k} {own.get(k)} against {wanted.get(k)}" for k in own | wanted if own.get(k) != wanted.get(k)]
     if observation_spec.one_hot != task.observation_spec.one_hot:
         found.append(f"discrete values {observation_spec.one_hot} against {task.observation_spec.one_hot}")
+    theirs, ours = (
+        [entry.name for own in spec.sources.values() for entry in own]
+        for spec in (observation_spec, task.observation_spec)
+    )
+    if theirs != ours:
+        found.append(f"entries {theirs} against {ours}")
     for key, action_spec in action_specs.items():
-        if (ours := task.action_specs.get(key)) and action_spec.low.shape != ours.low.shape:
-            found.append(f"action {action_spec.low.shape} against {ours.low.shape}")
-        elif not (ours and action_spec.matches(ours)):
+        if (wanted_spec := task.action_specs.get(key)) and action_spec.low.shape != wanted_spec.low.shape:
+            found.append(f"action {action_spec.low.shape} against {wanted_spec.low.shape}")
+        elif not (wanted_spec and action_spec.matches(wanted_spec)):
             found.append(f"action bounds {action_spec.low} to {action_spec.high} against {task.actions}")
     return found
 

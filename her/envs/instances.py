@@ -3,7 +3,7 @@
 import numpy as np
 
 from her.envs.batch import seed_global_generators
-from her.errors import HerError
+from her.errors import InputError
 from her.seeding import Purpose, episode_seeds
 from her.stepping import BatchedEnv
 
@@ -20,10 +20,11 @@ def obstacle(first: BatchedEnv, others: BatchedEnv, action: np.ndarray) -> str |
         seen = first.step(action, np.array([0])).observations
         return np.concatenate([values.ravel() for values in seen.values()]).astype(np.float64)
 
-    alone, again = first_step(False), first_step(False)
+    alone = first_step(False)
+    again = first_step(False)
     try:
         in_company = first_step(True)
-    except HerError:
+    except InputError:
         raise
     except Exception as error:
         return f"a second one failed with {error!r}"

@@ -9,27 +9,19 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
+import pettingzoo
 from pettingzoo import ParallelEnv
 
 import her.tasks  # noqa: F401
 from her.envs import atari
+from her.envs.batch import OLD_GYM
 from her.errors import InputError, suggestion
 from her.plugins import import_user_module
 from her.robots import upstream
+from her.robots.ids import needs_mujoco_py
 
-_ROBOT_PACKAGES = ("gymnasium_robotics.envs.fetch.", "gymnasium_robotics.envs.shadow_dexterous_hand.")
-
-
-def robot_ids() -> list[str]:
-    """Every current Fetch and Shadow Hand id."""
-    upstream.load_robotics()
-    return sorted(
-        env_id
-        for env_id, spec in gym.registry.items()
-        if re.match("Fetch|Hand", env_id)
-        and str(spec.entry_point).startswith(_ROBOT_PACKAGES)
-        and not _needs_mujoco_py(env_id)
-    )
+# These tasks need nothing of gymnasium-robotics, which would import MuJoCo.
+_WITHOUT_ROBOTICS = ("gymnasium.envs.", "her.tasks", "ale_py")
 
 
 def make_env(env_id: str, **kwargs: Any) -> Any:
@@ -42,7 +34,7 @@ def make_env(env_id: str, **kwargs: Any) -> Any:
 
 def make_limited(env_id: str, max_episode_steps: int | None, kwargs: dict[str, Any]) -> Any:
     """PettingZoo tasks take no time limit; rollouts cut their episodes."""
-    game = _parallel_game(env_id)
+    game = _parallel_game(env_id) or _registered_game(env_id)
     name = env_id if game else registered_name(env_id)
     try:
         with warnings.catch_warnings():
@@ -53,6 +45,8 @@ def make_limited(env_id: str, max_episode_steps: int | None, kwargs: dict[str, A
             limit = {"max_episode_steps": max_episode_steps} if max_episode_steps else {}
             return make(name, **{"disable_env_checker": True} | kwargs | limit)
     except TypeError as error:
+        if "gymnasium.Env" in str(error):
+            raise InputError(f"{env_id} is not a gymnasium.Env. {OLD_GYM}") from error
         if "argument" not in str(error):
             raise
         raise InputError(f"{env_id} cannot be made: {error}. Correct --env-kwargs.") from error
@@ -62,16 +56,17 @@ def make_limited(env_id: str, max_episode_steps: int | None, kwargs: dict[str, A
 
 def registered_name(env_id: str) -> str:
     """The id's name in Gymnasium's registry, after importing its module if it names one."""
-    upstream.load_robotics()
     module, _, name = env_id.rpartition(":")
+    if module or not str(getattr(gym.registry.get(name), "entry_point", "")).startswith(_WITHOUT_ROBOTICS):
+        upstream.load_robotics()
     if module:
         import_user_module(module)
     atari.register_if_named(name)
-    if name in gym.registry and not _needs_mujoco_py(name):
+    if name in gym.registry and not needs_mujoco_py(name):
         return name
     # Later versions overwrite earlier ones.
     specs = sorted(gym.registry.values(), key=lambda spec: spec.version or 0)
-    newest = {_stem(spec.id): spec.id for spec in specs if not _needs_mujoco_py(spec.id)}
+    newest = {_stem(spec.id): spec.id for spec in specs if not needs_mujoco_py(spec.id)}
     prefix = f"{module}:" if module else ""
     if _stem(name) in newest:
         cause = "needs the retired mujoco-py" if name in gym.registry else "is not a registered id"
@@ -79,9 +74,11 @@ def registered_name(env_id: str) -> str:
     if name.startswith("simple_") and not module:
         raise InputError(f"No task is registered as {name}. For MPE2's task of that name, write mpe2:{name}.")
     version = "" if re.search(r"-v\d+$", name) else "-v0"
+    # Only a slip of the finger earns a suggestion: PandaReach is another robot, not a misspelt HandReach.
+    near = [known for stem, known in newest.items() if stem[:2] == _stem(name)[:2]]
     raise InputError(
-        f"No task is registered as {name}.{suggestion(name + version, newest.values())} "
-        "`her tasks` lists the robot tasks; name your own as module:Id, where the module registers Id."
+        f"No task is registered as {name}.{suggestion(name + version, near, cutoff=0.8)} If a package or a file of "
+        f"yours registers it, write module:Id, as in my_package:{name}. `her tasks` lists the robot tasks."
     )
 
 
@@ -113,9 +110,25 @@ def _parallel_game(env_id: str) -> Callable[..., Any] | None:
     return found if name == "parallel_env" else getattr(found, "parallel_env", None)
 
 
+def _registered_game(env_id: str) -> Callable[..., Any] | None:
+    """The same for an id in PettingZoo's registry, which its older versions lack."""
+    module, _, name = env_id.rpartition(":")
+    if module:
+        upstream.load_robotics()
+        import_user_module(module)
+    if name in gym.registry or name not in getattr(pettingzoo, "parallel_registry", ()):
+        return None
+
+    def make(**kwargs: Any) -> Any:
+        try:
+            return pettingzoo.make("parallel", name, **kwargs)
+        except Exception as error:
+            if isinstance(error.__cause__, ImportError):
+                raise InputError(f"{env_id} needs a package that is not installed: {error}") from error
+            raise
+
+    return make
+
+
 def _stem(env_id: str) -> str:
     return re.sub(r"[-_]?v\d+$|[-_ ]", "", env_id.lower())
-
-
-def _needs_mujoco_py(env_id: str) -> bool:
-    return "MujocoPy" in str(gym.registry[env_id].entry_point)

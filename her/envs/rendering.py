@@ -11,6 +11,7 @@ REMEDY = (
     "`dnf install mesa-libOSMesa` on Fedora."
 )
 
+_BACKENDS = ("egl", "osmesa", "glfw", "glx", "cgl", "wgl")
 _PROBE = """
 import mujoco
 context = mujoco.GLContext(16, 16)
@@ -44,7 +45,9 @@ def find_backend(window: bool = False) -> str:
         if has_display() and works("glfw"):
             return "glfw"
         raise InputError("There is no display to open a window on. Save a video with --out FILE.mp4 or FILE.gif.")
-    preferred = [os.environ["MUJOCO_GL"]] if os.environ.get("MUJOCO_GL") else []
+    wanted = os.environ.get("MUJOCO_GL", "").lower().strip()
+    # MuJoCo's names for the system's own OpenGL. Gymnasium reaches that only through GLFW.
+    preferred = ["glfw" if wanted in ("glx", "cgl", "wgl") else wanted] if wanted in _BACKENDS else []
     for backend in dict.fromkeys([*preferred, "egl", "osmesa", *["glfw"] * has_display()]):
         if works(backend):
             return backend

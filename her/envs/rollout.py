@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ class Episode:
     success: np.ndarray  # [T]: 1, 0, or NaN where the task gave no flag
     terminated: bool  # false if a time limit ended it
     infos: list[dict[str, Any]]  # [T], or empty from the batched simulator
+    unstable: bool = False  # MuJoCo reset the simulation on the way
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -32,20 +33,27 @@ class Episode:
         return np.append(np.zeros(len(self) - 1, bool), self.terminated)
 
 
+@dataclass
+class Lockstep:
+    """Tells a chooser where the episodes are, and may cut them short."""
+
+    most_steps: float = math.inf  # for the episodes that run side by side, together
+    running: np.ndarray = field(default_factory=lambda: np.arange(0))
+    time: int = 0
+
+
 def play(
     envs: BatchedEnv,
     seeds: Sequence[int],
     horizon: int,
     choose: Callable[[Observations], np.ndarray],
     decode: Callable[[np.ndarray], np.ndarray] = np.asarray,
-    most_steps: float = math.inf,
+    lockstep: Lockstep | None = None,
 ) -> list[Episode]:
-    """One episode a seed. `decode` turns the chosen actions into the task's units.
-
-    Episodes that run side by side are cut once they have taken `most_steps` together.
-    """
+    """One episode a seed. `decode` turns the chosen actions into the task's units."""
+    lockstep = lockstep or Lockstep()
     groups = (seeds[start : start + envs.width] for start in range(0, len(seeds), envs.width))
-    return [episode for group in groups for episode in _play_group(envs, group, horizon, choose, decode, most_steps)]
+    return [episode for group in groups for episode in _play_group(envs, group, horizon, choose, decode, lockstep)]
 
 
 def play_policy(policy: Policy, envs: BatchedEnv, seeds: Sequence[int], horizon: int) -> Iterator[Episode]:
@@ -63,26 +71,33 @@ def _play_group(
     horizon: int,
     choose: Callable[[Observations], np.ndarray],
     decode: Callable[[np.ndarray], np.ndarray],
-    most_steps: float,
+    lockstep: Lockstep,
 ) -> list[Episode]:
     first = current = envs.reset(seeds)
     running = np.arange(len(seeds))
     _require_finite(first, seeds, running, "at reset")
-    owners, actions = [], []
+    owners = []
+    actions = []
+    most_steps = lockstep.most_steps
     steps: list[Step] = []
     while len(running) and len(steps) < horizon and (not steps or len(running) <= most_steps):
         most_steps -= len(running)
+        lockstep.running = running
+        lockstep.time = len(steps)
         chosen = choose(current)
         step = envs.step(decode(chosen), running)
         owners.append(running)
         actions.append(chosen)
         steps.append(step)
         _require_finite(step.observations | {"reward": step.rewards}, seeds, running, f"at step {len(steps)}")
-        current, going = step.observations, ~(step.terminated | step.truncated)
+        current = step.observations
+        going = ~(step.terminated | step.truncated)
         if not going.all():
-            running, current = running[going], {key: value[going] for key, value in current.items()}
+            running = running[going]
+            current = {key: value[going] for key, value in current.items()}
 
-    owner, all_actions = np.concatenate(owners), np.concatenate(actions)
+    owner = np.concatenate(owners)
+    all_actions = np.concatenate(actions)
     observations = {key: np.concatenate([step.observations[key] for step in steps]) for key in first}
     rewards, success, terminated = (
         np.concatenate([getattr(step, name) for step in steps]) for name in ("rewards", "success", "terminated")
@@ -94,7 +109,9 @@ def _play_group(
         seen = {key: np.concatenate([first[key][index, None], observations[key][own]]) for key in first}
         own_infos = [infos[row] for row in own] if infos else []
         ended = bool(terminated[own[-1]])
-        episodes.append(Episode(seed, seen, all_actions[own], rewards[own], success[own], ended, own_infos))
+        episodes.append(
+            Episode(seed, seen, all_actions[own], rewards[own], success[own], ended, own_infos, envs.unstable(index))
+        )
     return episodes
 
 

@@ -1,36 +1,51 @@
 """Reads a task's spaces, or says what is wrong with them and how to mend it."""
 
+from collections.abc import Iterator
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from her import limits
 from her.errors import InputError
 from her.policies.actions import ActionSpec
+from her.policies.entries import Entry
 from her.policies.observations import GOAL_KEYS, ObservationSpec
 
 _SMALLEST_IMAGE_SIDE = 8
+_NUMERIC = spaces.Box | spaces.MultiBinary | spaces.MultiDiscrete | spaces.Discrete
+
+Leaf = tuple[tuple[str, ...], gym.Space]  # a path, and the space at its end
 
 
-def observation_spec_for(space: gym.Space, name: str) -> ObservationSpec:
+def observation_spec_for(space: gym.Space, name: str, all_inputs: bool = True, frames: int = 0) -> ObservationSpec:
+    """`frames` is how many observations a wrapper stacks, where compute_reward takes the goals of one."""
     if isinstance(space, spaces.Dict) and set(GOAL_KEYS) <= space.keys():
-        shapes = {key: _vector_shape(space[key], f"{name}'s {key}") for key in GOAL_KEYS}
-        if shapes["achieved_goal"] != shapes["desired_goal"]:
-            raise InputError(
-                f"{name}'s achieved_goal has shape {shapes['achieved_goal']} and its desired_goal "
-                f"{shapes['desired_goal']}. Hindsight puts one in the place of the other: give them the same shape."
-            )
-        return ObservationSpec("goal", shapes)
+        return _goal_spec(space, name, all_inputs, frames)
     if _is_image(space):
         return ObservationSpec("image", {"observation": tuple(space.shape or ())})
-    if isinstance(space, spaces.Dict):
-        form, parts = "dict", {str(key): part for key, part in space.items()}
-    elif isinstance(space, spaces.Tuple):
-        form, parts = "tuple", {str(index): part for index, part in enumerate(space)}
-    else:
-        form, parts = "array", {"observation": space}
-    shapes = {key: _vector_shape(part, f"{name}'s {key}") for key, part in parts.items()}
-    one_hot = {key: (int(part.start), int(part.n)) for key, part in parts.items() if isinstance(part, spaces.Discrete)}
-    return ObservationSpec(form, shapes, one_hot)  # type: ignore[arg-type]
+    form = "dict" if isinstance(space, spaces.Dict) else "tuple" if isinstance(space, spaces.Tuple) else "array"
+    parts = {"observation": space} if form == "array" else _children(space)
+    shapes: dict[str, tuple[int, ...]] = {}
+    one_hot = {}
+    sources = {}
+    for key, part in parts.items():
+        if _is_nested(part) or (all_inputs and isinstance(part, spaces.MultiDiscrete)):
+            sources[key] = _entries(list(_leaves(part, () if form == "array" else (key,), name)), name, all_inputs)
+            shapes[key] = (sum(entry.width for entry in sources[key]),)
+        else:
+            shapes[key] = _vector_shape(part, f"{name}'s {key}")
+            if isinstance(part, spaces.Discrete):
+                one_hot[key] = (int(part.start), int(part.n))
+    return ObservationSpec(form, shapes, one_hot, sources)  # type: ignore[arg-type]
+
+
+def unused_entries(space: gym.Space, spec: ObservationSpec, name: str) -> list[str]:
+    """The parts of a goal task's observation that the policy does not get."""
+    if spec.form != "goal":
+        return []
+    used = {entry.path for entries in spec.sources.values() for entry in entries} | {(key,) for key in GOAL_KEYS}
+    return ["/".join(path) for path, _ in _leaves(space, (), name) if path not in used]
 
 
 def action_spec_for(space: gym.Space, name: str) -> ActionSpec:
@@ -49,23 +64,89 @@ def action_spec_for(space: gym.Space, name: str) -> ActionSpec:
     return ActionSpec(space.low, space.high)
 
 
+def _goal_spec(space: spaces.Dict, name: str, all_inputs: bool, frames: int) -> ObservationSpec:
+    leaves = {key: list(_leaves(space[key], (key,), name)) for key in GOAL_KEYS}
+    if all_inputs:
+        others = (leaf for key in space if key not in GOAL_KEYS for leaf in _leaves(space[key], (str(key),), name))
+        leaves["observation"] += [(path, leaf) for path, leaf in others if _is_vector(leaf)]
+    if len(leaves["observation"]) > 1:  # text beside the numbers is left out, with a note
+        leaves["observation"] = [leaf for leaf in leaves["observation"] if isinstance(leaf[1], _NUMERIC)]
+    entries = {key: _entries(own, name, all_inputs, frames * (key != "observation")) for key, own in leaves.items()}
+    achieved, desired = ({one.path[1:]: one.shape for one in entries[key]} for key in GOAL_KEYS[1:])
+    if achieved != desired or not achieved:
+        shapes = [own.get((), own) for own in (achieved, desired)]
+        raise InputError(
+            f"{name}'s achieved_goal has shape {shapes[0]} and its desired_goal {shapes[1]}. "
+            "Hindsight puts one in the place of the other: give them the same shape."
+        )
+    # One goal takes the other's place, so both must be encoded alike, and as the achieved goal allows.
+    entries["desired_goal"] = tuple(one._replace(path=("desired_goal", *one.path[1:])) for one in entries[GOAL_KEYS[1]])
+    shapes_by_key = {}
+    sources = {}
+    for key, own in entries.items():
+        if len(own) == 1 and own[0].path == (key,) and not (own[0].categories or own[0].frames):
+            shapes_by_key[key] = own[0].shape
+        else:
+            shapes_by_key[key] = (sum(entry.width for entry in own),)
+            sources[key] = own
+    return ObservationSpec("goal", shapes_by_key, {}, sources)
+
+
+def _entries(leaves: list[Leaf], name: str, as_categories: bool, frames: int = 0) -> tuple[Entry, ...]:
+    if not leaves:
+        raise InputError(f"{name}'s observation has an empty Dict or Tuple. Declare it as a Box of shape (0,).")
+    entries = []
+    for path, space in leaves:
+        what = f"{name}'s {'/'.join(path) or 'observation'}"
+        shape = _vector_shape(space, what)[bool(frames) :]
+        categories: list[tuple[int, int]] = []
+        if as_categories and isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+            categories = list(zip(np.ravel(space.start).tolist(), np.ravel(counts).tolist(), strict=True))
+            categories = categories[-(len(categories) // (frames or 1)) :]
+            if sum(count for _, count in categories) > limits.CATEGORIES:
+                raise InputError(
+                    f"{what} has more than the limit of {limits.CATEGORIES:,} categories. Declare it as a Box, or "
+                    "add --all-inputs false to take it as numbers."
+                )
+        entries.append(Entry(path, shape, str(space.dtype), tuple(categories), frames))
+    return tuple(entries)
+
+
+def _is_nested(space: gym.Space) -> bool:
+    return isinstance(space, spaces.Dict | spaces.Tuple)
+
+
+def _children(space: gym.Space) -> dict[str, gym.Space]:
+    pairs = space.items() if isinstance(space, spaces.Dict) else enumerate(getattr(space, "spaces", ()))
+    return {str(key): part for key, part in pairs}
+
+
+def _leaves(space: gym.Space, path: tuple[str, ...], name: str) -> Iterator[Leaf]:
+    if len(path) > limits.NESTING:
+        raise InputError(f"{name}'s observation nests deeper than the limit of {limits.NESTING} levels. Flatten it.")
+    if not _is_nested(space):
+        yield path, space
+    for key, part in _children(space).items() if _is_nested(space) else ():
+        yield from _leaves(part, (*path, key), name)
+
+
 def _is_image(space: gym.Space) -> bool:
     shape = space.shape or ()
     return space.dtype == np.uint8 and len(shape) in (2, 3) and sorted(shape)[-2] >= _SMALLEST_IMAGE_SIDE
 
 
+def _is_vector(space: gym.Space) -> bool:
+    shape = space.shape or ()
+    return isinstance(space, _NUMERIC) and not (_is_image(space) or (len(shape) > 2 and np.prod(shape) >= 1024))
+
+
 def _vector_shape(space: gym.Space, what: str) -> tuple[int, ...]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        raise InputError(
-            f"{what} is nested ({type(space).__name__}). Flatten it to one Box in a wrapper; in a goal task, give "
-            "the wrapper a compute_reward that takes the flat goals."
-        )
-    if not isinstance(space, spaces.Box | spaces.MultiBinary | spaces.MultiDiscrete | spaces.Discrete):
+    if not isinstance(space, _NUMERIC):
         raise InputError(f"{what} is a {type(space).__name__} space. Encode it as a Box of numbers.")
-    shape = tuple(space.shape or ())
-    if _is_image(space) or (len(shape) > 2 and np.prod(shape) >= 1024):
+    if not _is_vector(space):
         raise InputError(
-            f"{what} looks like an image (shape {shape}). Encode it as a feature vector in a wrapper. "
+            f"{what} looks like an image (shape {space.shape}). Encode it as a feature vector in a wrapper. "
             "Only dqn takes pixels, and only if the whole observation is one image of bytes."
         )
-    return shape
+    return tuple(space.shape or ())

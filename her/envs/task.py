@@ -1,6 +1,7 @@
 """A checked task: how to make it, its spaces and its horizon."""
 
 import contextlib
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
@@ -11,23 +12,26 @@ from pettingzoo import ParallelEnv
 
 from her import plugins
 from her.envs import instances, lookup
-from her.envs.batch import StockEnvs
+from her.envs.batch import OLD_GYM, StockEnvs, reset
 from her.envs.rollout import Episode, play
-from her.envs.spaces import action_spec_for, observation_spec_for
+from her.envs.spaces import action_spec_for, observation_spec_for, unused_entries
 from her.envs.team import Team, is_parallel_env
-from her.errors import InputError
+from her.errors import InputError, suggestion
 from her.policies.actions import joined
-from her.policies.observations import GOAL_KEYS, Observations
+from her.policies.observations import Observations
 from her.robots import upstream
+from her.robots.ids import looks_like_robot, robot_ids
 from her.seeding import Purpose, episode_seeds, stream
 from her.stepping import BatchedEnv
+from her.task_calls import calling_task
 
 Factory = Callable[[], Any]
 
 _LONGEST_PROBE = 2000  # steps to wait for a task without a declared time limit to end by itself
 _FALLBACK_HORIZON = 1000
 _LIGHT_PACKAGES = ("her.tasks", "gymnasium.envs.classic_control", "gymnasium.envs.toy_text", "mpe2")
-_LIGHT_WIDTH, _STOCK_WIDTH = 16, 8
+_LIGHT_WIDTH = 16
+_STOCK_WIDTH = 8
 
 
 class Task:
@@ -39,6 +43,7 @@ class Task:
         stock: bool = False,
         wrappers: Sequence[str] = (),
         copies: int | None = None,
+        all_inputs: bool = True,
     ) -> None:
         """`copies` limits the instances that exist at once. Without it, the task is tested for how many it bears."""
         self._source = source
@@ -48,17 +53,22 @@ class Task:
         self.name = source if isinstance(source, str) else getattr(source, "__name__", "The factory's task")
         self.is_named = isinstance(source, str)
         self.notes: list[str] = []
+        self.borrowed = False  # the caller built the environment, and closes it
+        self.values: dict[str, Any] = {}  # attributes that a callback has set
         self.env: Any = self.make()  # answers questions about the task
         self.horizon = max_episode_steps or _time_limit(self.env) or 0
-        self.observation_spec = observation_spec_for(self.env.observation_space, self.name)
-        self.shapes, self.actions = self.observation_spec.shapes, self.env.action_space
+        self.observation_spec = observation_spec_for(
+            self.env.observation_space, self.name, all_inputs, _goal_frames(self.env)
+        )
+        self.shapes = self.observation_spec.shapes
+        self.actions = self.env.action_space
         self.action_spec = action_spec_for(self.actions, self.name)
         self.is_team = isinstance(self.env.unwrapped, Team)
         self.action_specs = {"action": self.action_spec}
         if self.is_team:
             self.action_specs = {str(agent): own for agent, own in self.env.unwrapped.action_spec.items()}
-        if self.observation_spec.form == "goal" and (extra := set(self.env.observation_space.spaces) - set(GOAL_KEYS)):
-            self.notes.append(f"note: the policy ignores the observation's other keys: {', '.join(sorted(extra))}.")
+        if unused := unused_entries(self.env.observation_space, self.observation_spec, self.name):
+            self.notes.append(f"note: the policy ignores these entries of the observation: {', '.join(unused)}.")
         # Stock copies are few, because each may hold a whole model in memory.
         self._light = type(self.innermost).__module__.startswith(_LIGHT_PACKAGES)
         self._copies = copies
@@ -72,7 +82,7 @@ class Task:
     def robot_id(self) -> str | None:
         """The id of the Fetch or Hand task inside any wrappers."""
         spec = getattr(self.env.unwrapped, "spec", None)
-        return spec.id if spec and spec.id.startswith(("Fetch", "Hand")) and spec.id in lookup.robot_ids() else None
+        return spec.id if spec and looks_like_robot(spec.id) and spec.id in robot_ids() else None
 
     @property
     def innermost(self) -> Any:
@@ -84,23 +94,24 @@ class Task:
         return any(hasattr(self.innermost, name) for name in ("model", "single_agent_env"))
 
     def make(self, **extra: Any) -> Any:
-        upstream.load_robotics()
-        if isinstance(self._source, str):
-            env = lookup.make_limited(self._source, self._limit, self._kwargs | extra)
-        else:
-            env = self._source(**self._kwargs | extra)
+        with calling_task():
+            if isinstance(self._source, str):
+                env = lookup.make_limited(self._source, self._limit, self._kwargs | extra)
+            else:
+                upstream.load_robotics()  # the function may build a robot
+                env = self._source(**self._kwargs | extra)
         if is_parallel_env(env):
             return Team(self._wrapped(env))
         if not isinstance(env, gym.Env):
             raise InputError(
                 f"The factory returned {type(env).__name__}. It must return a gymnasium.Env, "
-                "or a PettingZoo ParallelEnv."
+                f"or a PettingZoo ParallelEnv. {OLD_GYM if hasattr(env, 'step') else ''}"
             )
-        if hasattr(self, "env") and env.unwrapped is self.env.unwrapped:
+        if getattr(self, "_copies", 1) != 1 and env.unwrapped is self.env.unwrapped:
             raise InputError(
                 "The factory returned the same environment twice. Build a new one in each call, or set copies=1."
             )
-        return self._wrapped(env)
+        return self._with_values(self._wrapped(env))
 
     def random_episodes(self, count: int, horizon: int, envs: BatchedEnv | None = None) -> list[Episode]:
         return list(self.each_random_episode(count, horizon, envs))
@@ -125,7 +136,7 @@ class Task:
         """How many steps the innermost environment takes for one step of its wrappers."""
         inner = self.env.unwrapped
         with mock.patch.object(inner, "step", wraps=inner.step) as step:
-            self.env.reset(seed=0)
+            reset(self.env, 0)
             step.reset_mock()
             self.env.step(self.random_chooser(0)({})[0])
             return step.call_count
@@ -137,19 +148,50 @@ class Task:
         if obstacle := instances.obstacle(self.single, self._stock, self.random_chooser(0)({})):
             self.notes.append(f"note: {self.name} runs as one instance, since {obstacle}. --copies sets the number.")
             # Closing one of two instances that share a world may end it for both, so all start afresh.
-            with contextlib.suppress(Exception):
-                self.close()
-            self.env, self._copies = self.make(), 1
+            for envs in (self._stock, self.single):
+                with contextlib.suppress(Exception):
+                    envs.close()
+            self._copies = 1
+            self.env = self.make()
             self._open_copies(1)
 
+    def set_values(self, values: dict[str, Any]) -> None:
+        """Sets attributes of every instance, now and later."""
+        for name in values:
+            if not self.env.has_wrapper_attr(name):
+                raise InputError(
+                    f"{self.name} has no attribute {name} to set.{suggestion(name, dir(self.env.unwrapped))}"
+                )
+        self.values |= values
+        for env in (self.env, *self._stock.instances):
+            self._with_values(env)
+
+    def reopen_for_rendering(self, mode: str, arguments: dict[str, Any]) -> None:
+        """Makes `env` an instance that draws. The old one is closed first, since the task may allow only one."""
+        if not self.borrowed:
+            self.close()
+            takes_mode = self.is_named or plugins.accepts(self._source, **self._kwargs | {"render_mode": mode})
+            self.env = self.make(render_mode=mode, **arguments) if takes_mode else self.make()
+            self._open_copies(1)
+        if self.env.render_mode != mode:
+            self.env.unwrapped.render_mode = self.innermost.render_mode = mode
+
     def close(self) -> None:
+        if self.borrowed:
+            return
         if not self._copies:
             self.env.close()
         self._stock.close()
 
+    def _with_values(self, env: Any) -> Any:
+        for name, value in self.values.items():
+            env.set_wrapper_attr(name, copy.deepcopy(value))
+        return env
+
     def _wrapped(self, env: Any) -> Any:
         for name in self._wrappers:
-            wrapper, kind = plugins.load(name, "wrapper"), gym.Env if isinstance(env, gym.Env) else ParallelEnv
+            wrapper = plugins.load(name, "wrapper")
+            kind = gym.Env if isinstance(env, gym.Env) else ParallelEnv
             plugins.require_signature(wrapper, f"The wrapper {name}", "env")
             env = wrapper(env)
             if not isinstance(env, kind):
@@ -157,21 +199,21 @@ class Task:
         return env
 
     def _open_copies(self, copies: int | None) -> None:
-        self.single: BatchedEnv = StockEnvs(self.make, 1, self.env)  # for checks
+        self.single: BatchedEnv = StockEnvs(self.make, 1, self.observation_spec, self.env)  # for checks
         # For training and evaluation. Unless instances are scarce, checks leave no trace in these.
         if copies:
-            self._stock = StockEnvs(self.make, copies, self.env)
+            self._stock = StockEnvs(self.make, copies, self.observation_spec, self.env)
         else:
-            self._stock = StockEnvs(self.make, _LIGHT_WIDTH if self._light else _STOCK_WIDTH)
+            self._stock = StockEnvs(self.make, _LIGHT_WIDTH if self._light else _STOCK_WIDTH, self.observation_spec)
         self.envs: BatchedEnv = self._stock
 
     def _observed_horizon(self) -> int:
         episodes = self.random_episodes(4, _LONGEST_PROBE)
         lengths = {len(episode) for episode in episodes}
-        longest, all_ended = max(lengths), all(episode.terminated for episode in episodes)
-        if self.observation_spec.form != "goal" and (
-            all_ended or longest == _LONGEST_PROBE
-        ):  # no default depends on it there
+        longest = max(lengths)
+        all_ended = all(episode.terminated for episode in episodes)
+        # Without goals, no default depends on the horizon.
+        if self.observation_spec.form != "goal" and (all_ended or longest == _LONGEST_PROBE):
             horizon = max(_FALLBACK_HORIZON, longest * all_ended)
             self.notes.append(
                 f"note: {self.name} shows no time limit. Episodes are cut at {horizon} steps; "
@@ -230,6 +272,15 @@ def same_episode(first: Episode, second: Episode, tolerance: float = 1e-9) -> bo
         a.shape == b.shape and np.allclose(a, b, rtol=0, atol=tolerance, equal_nan=True)
         for a, b in zip(*parts, strict=True)
     )
+
+
+def _goal_frames(env: Any) -> int:
+    """How many goals a wrapper stacks, if compute_reward lies below it and so takes only one."""
+    while isinstance(env, gym.Wrapper) and not hasattr(env, "compute_reward"):
+        if isinstance(env, gym.wrappers.FrameStackObservation):
+            return env.stack_size
+        env = env.env
+    return 0
 
 
 def _time_limit(env: Any) -> int | None:

@@ -27,8 +27,10 @@ class Team(gym.Env):
     """
 
     def __init__(self, game: Any) -> None:
-        self.game, self.agents = game, list(game.possible_agents)
-        self.metadata, self.render_mode = dict(game.metadata), getattr(game, "render_mode", None)
+        self.game = game
+        self.agents = list(game.possible_agents)
+        self.metadata = dict(game.metadata)
+        self.render_mode = getattr(game, "render_mode", None)
         self.action_spec = {agent: action_spec_for(game.action_space(agent), str(agent)) for agent in self.agents}
         parts = [(str(agent), game.observation_space(agent)) for agent in self.agents]
         self.observation_space = gym.spaces.Dict(parts)
@@ -42,7 +44,8 @@ class Team(gym.Env):
         return self._observe(self.game.reset(seed=seed, options=options)[0]), {}
 
     def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        acting, actions = list(self.game.agents), separated(action, self.action_spec)
+        acting = list(self.game.agents)
+        actions = separated(action, self.action_spec)
         observations, rewards, terminated, truncated, infos = self.game.step(
             {agent: actions[agent] for agent in acting}
         )

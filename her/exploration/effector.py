@@ -26,6 +26,7 @@ class EffectorSearch:
         self._tolerance = tolerance
         self._observations = np.concatenate([flat(episode, "observation") for episode in random_episodes])
         self._achieved = np.concatenate([flat(episode, "achieved_goal") for episode in random_episodes])
+        self.has_offset = any(map(self._follows_object, range(self._observations.shape[1])))
         columns = self._position_columns(goal_distance)
         # The goal's later axes may be an orientation or another object.
         widths = {min(self._achieved.shape[1], most) for most in (2, 3)}
@@ -87,15 +88,16 @@ class EffectorSearch:
     def _follows_object(self, column: int) -> bool:
         """Whether the column is an offset between the object and another column, which is then the effector."""
         own = self._observations[:, column]
+        if len(self._episodes) < 2 or own.std() <= self._tolerance:
+            return False
         firsts = np.cumsum([0] + [len(episode) + 1 for episode in self._episodes[:-1]])
         for axis, sign in itertools.product(self._achieved.T, (1, -1)):
             rest = axis + sign * own
             for other in np.flatnonzero((self._observations - rest[:, None]).std(0) < 0.05 * own.std()):
                 # Either of the two may be the offset. At reset, the offset varies with the object.
-                with_object = (
-                    abs(np.cov(self._observations[firsts, one], axis[firsts])[0, 1]) for one in (column, other)
-                )
-                if next(with_object) > next(with_object):
+                starts = self._observations[firsts][:, [column, other]]
+                own_share, other_share = np.abs(np.cov(axis[firsts], starts, rowvar=False)[0, 1:])
+                if own_share > other_share:
                     return True
         return False
 

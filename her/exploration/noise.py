@@ -2,22 +2,45 @@
 
 import itertools
 from collections.abc import Callable
+from typing import NamedTuple, Protocol
 
 import numpy as np
+
+from her.policies.observations import Observations
 
 _HOLD_STEPS = 3
 
 
-def explore(actions: np.ndarray, noise: float, random_share: float, rng: np.random.Generator) -> np.ndarray:
-    """Adds Gaussian noise to actions [n, size], and replaces some by uniform ones."""
-    noisy = (actions + rng.normal(0, noise, actions.shape)).clip(-1, 1)
-    replaced = rng.random((len(actions), 1)) < random_share
-    return np.where(replaced, rng.uniform(-1, 1, actions.shape), noisy).astype(np.float32)
+class Moment(NamedTuple):
+    """One step of n episodes that run side by side."""
+
+    observations: Observations  # flat or as the task declares them, each [n, ...]
+    episodes: np.ndarray  # [n]: which of the episodes that began together these are; some may have ended
+    time: int  # the steps that they have taken; at 0, all are new
+    steps: int  # the run's steps before this cycle
+
+
+class Explorer(Protocol):
+    def __call__(self, actions: np.ndarray, moment: Moment, rng: np.random.Generator) -> np.ndarray:
+        """The actions [n, size] to take, given the policy's."""
+
+
+class GaussianNoise(NamedTuple):
+    """Adds noise to actions, and replaces a share of them by uniform ones."""
+
+    deviation: float
+    random_share: float
+
+    def __call__(self, actions: np.ndarray, moment: Moment, rng: np.random.Generator) -> np.ndarray:
+        noisy = (actions + rng.normal(0, self.deviation, actions.shape)).clip(-1, 1)
+        replaced = rng.random((len(actions), 1)) < self.random_share
+        return np.where(replaced, rng.uniform(-1, 1, actions.shape), noisy).astype(np.float32)
 
 
 def held_random(size: int, rng: np.random.Generator) -> Callable[[int], np.ndarray]:
     """A source of uniform actions [n, size] that repeats each for a few steps, which covers more ground."""
-    steps, held = itertools.count(), np.empty((0, size), np.float32)
+    steps = itertools.count()
+    held = np.empty((0, size), np.float32)
 
     def actions(count: int) -> np.ndarray:
         nonlocal held

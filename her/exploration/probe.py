@@ -20,9 +20,11 @@ from her.exploration.noise import held_random
 from her.policies.observations import Observations
 from her.seeding import Purpose, episode_seeds, stream
 
-_FIRST_STEPS = 90  # enough to see a goal that follows the robot
-_RANDOM_STEPS, _RANDOM_EPISODES = 400, 8
-_TRIAL_EPISODES, _TRIAL_STEPS = 16, 1600
+_FIRST_STEPS = 40  # enough to see a goal that follows the robot
+_RANDOM_STEPS = 400
+_RANDOM_EPISODES = 8
+_TRIAL_EPISODES = 16
+_TRIAL_STEPS = 1600
 _SETTLING_STEPS = 3  # a trial waits this long, since a contact shows only after a rest
 _RESTING = 0.5  # an object stands still for more than this share of the time
 
@@ -37,8 +39,11 @@ class Findings:
     goal_distance: float
     length_scale: float
     rest_tolerance: float
+    reward_span: float | None
     effector: Candidate | None = None
     lift_direction: np.ndarray | None = None
+    goals_apart: bool = False
+    has_offset: bool = False  # the observation holds the object's offset from something
     guessed: bool = False  # the run's budget ended before the probe did
 
     def summary(self) -> str:
@@ -49,6 +54,8 @@ class Findings:
             parts.append("no columns are the effector, so it will be learnt from contacts")
         if self.lift_direction is not None:
             parts.append("goals lie off the object's plane")
+        elif self.goals_apart:
+            parts.append("goals lie far from where the object starts")
         parts.append(f"success threshold {self.threshold:g}" if self.threshold else "no threshold in the reward")
         if self.guessed:
             parts.append("the budget cut the probe short, so these are guesses")
@@ -76,7 +83,11 @@ class Probe:
         findings = self._agreed(self._measure)
         if not findings.has_object:
             return findings
-        effector = self._find_effector(findings)
+        search = EffectorSearch(list(self._seen), findings.rest_tolerance, findings.goal_distance)
+        findings = replace(findings, has_offset=self._agreed(lambda: search.has_offset))
+        effector = self._find_effector(search)
+        apart = self._agreed(lambda: scale.goals_lie_apart(self._seen, findings.length_scale))
+        findings = replace(findings, goals_apart=apart)
         lift = self._agreed(lambda: scale.lift_direction(self._seen, findings.length_scale))
         return replace(
             findings, steps=self._steps(), effector=effector, lift_direction=lift, guessed=self._out_of_steps()
@@ -84,20 +95,22 @@ class Probe:
 
     def _measure(self) -> Findings:
         distance = scale.goal_distance(self._seen)
-        threshold = scale.success_threshold(self._task.env, self._seen[0], distance)
+        threshold = scale.success_threshold(self._task, self._seen[0], distance)
         length = scale.length_scale(threshold, distance)
         tolerance = motion.rest_tolerance(self._seen, length)
         has_object = motion.rest_share(self._seen, tolerance) > _RESTING
-        return Findings(self._steps(), has_object, threshold, distance, length, scale.rounded(tolerance))
+        span = next(filter(None, (scale.reward_span(self._task, episode) for episode in self._seen)), None)
+        return Findings(self._steps(), has_object, threshold, distance, length, scale.rounded(tolerance), span)
 
-    def _find_effector(self, findings: Findings) -> Candidate | None:
-        search = EffectorSearch(list(self._seen), findings.rest_tolerance, findings.goal_distance)
+    def _find_effector(self, search: EffectorSearch) -> Candidate | None:
         order = self._agreed(search.trial_order)
-        first_episode, first_step = len(self._seen), self._steps()
+        first_episode = len(self._seen)
+        first_step = self._steps()
 
         def trial(number: int, rng: np.random.Generator) -> Chooser:
             candidate = order[(number - first_episode) % len(order)]
-            steering, clock = search.steering(candidate), itertools.count()
+            steering = search.steering(candidate)
+            clock = itertools.count()
 
             def choose(observations: Observations) -> np.ndarray:
                 position = observations["observation"].reshape(1, -1)[:, candidate]
@@ -107,7 +120,8 @@ class Probe:
             return choose
 
         def play_trials(seeds: list[int], first: int, rng: np.random.Generator) -> list[Episode]:
-            task, decode = self._task, self._task.action_spec.to_task_units
+            task = self._task
+            decode = self._task.action_spec.to_task_units
             numbered = enumerate(seeds, first)
             return [play(task.envs, [seed], task.horizon, trial(number, rng), decode)[0] for number, seed in numbered]
 
@@ -120,7 +134,8 @@ class Probe:
         return None
 
     def _play_random(self, seeds: list[int], first: int, rng: np.random.Generator) -> list[Episode]:
-        task, actions = self._task, held_random(self._task.action_spec.size, rng)
+        task = self._task
+        actions = held_random(self._task.action_spec.size, rng)
         decode = task.action_spec.to_task_units
         return play(task.envs, seeds, task.horizon, lambda seen: actions(len(seen["observation"])), decode)
 
@@ -144,7 +159,9 @@ class Probe:
     def _agreed(self, decide: Callable[[], Any]) -> Any:
         """Processors round differently, so one rank decides for all."""
         world = self._context.world
-        return world.broadcast(decide() if world.rank == 0 else None)
+        with world.together():
+            verdict = decide() if world.rank == 0 else None
+        return world.broadcast(verdict)
 
     def _out_of_steps(self) -> bool:
         return self._steps() >= self._context.budget

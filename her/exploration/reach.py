@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from her.policies.observations import Observations
-from her.replay.hindsight import Transitions, goal_rows
+from her.replay.hindsight import Transitions
 from her.replay.store import ReplayBuffer
 
 _ARRIVED, _OFFSET_UNIT = 0.6, 2.0  # in the effector's units
@@ -60,9 +60,11 @@ class ReachFirst:
 
     def sample(self, store: ReplayBuffer, count: int, rng: np.random.Generator) -> tuple[Transitions, Tensor]:
         """Steps scored for reaching, and their points: where the effector went later, or the object."""
-        draw, effector = store.draw(count, rng), self._effector
-        now, after = store.read(draw.row), store.read(draw.row + 1)
-        later = effector.position(store.read(goal_rows(draw, "future", rng), self._observation))
+        draw = store.draw(count, rng)
+        effector = self._effector
+        now = store.read(draw.row)
+        after = store.read(draw.row + 1)
+        later = effector.position(store.read(draw.row + rng.integers(1, draw.ahead + 1), self._observation))
         in_hindsight = store.to_device(rng.random((count, 1)) < _HINDSIGHT_SHARE)
         point = torch.where(in_hindsight, later, effector.target(now[:, store.columns.achieved]))
         missed = (effector.position(after[:, self._observation]) - point).norm(dim=1) > _ARRIVED * effector.unit

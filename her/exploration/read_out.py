@@ -37,9 +37,11 @@ class ReadOut:
 
     def observe(self, episodes: Sequence[Episode], world: Communicator) -> None:
         """Takes in every rank's new episodes."""
-        steps, touches = np.zeros_like(self._steps), np.zeros_like(self._contacts)
+        steps = np.zeros_like(self._steps)
+        touches = np.zeros_like(self._contacts)
         for episode in episodes:
-            seen, achieved = flat(episode, "observation"), flat(episode, "achieved_goal")
+            seen = flat(episode, "observation")
+            achieved = flat(episode, "achieved_goal")
             total = np.cumsum(episode.actions.reshape(len(episode), -1), 0, np.float64)
             total = np.concatenate([np.zeros_like(total[:1]), total])
             both = np.concatenate([seen, total], 1)
@@ -65,12 +67,16 @@ class ReadOut:
         return {"read_out.steps": self._steps.copy(), "read_out.contacts": self._contacts.copy()}
 
     def restore(self, state: State) -> None:
-        self._steps, self._contacts = state["read_out.steps"].copy(), state["read_out.contacts"].copy()
+        self._steps = state["read_out.steps"].copy()
+        self._contacts = state["read_out.contacts"].copy()
         self._fit()
 
     def _fit(self) -> None:
-        count, width = self._contacts[0, 0], self._observation
-        changes, cross, actions = self._steps[:width, :width], self._steps[:width, width:], self._steps[width:, width:]
+        count = self._contacts[0, 0]
+        width = self._observation
+        changes = self._steps[:width, :width]
+        cross = self._steps[:width, width:]
+        actions = self._steps[width:, width:]
         spread = np.sqrt(np.diag(changes))
         spread[spread == 0] = 1
         correlations = changes / np.outer(spread, spread) + _RIDGE * np.eye(width)
@@ -81,8 +87,10 @@ class ReadOut:
 
         mean = self._contacts[0, 1:] / max(count, 1)
         scatter = self._contacts[1:, 1:] - count * np.outer(mean, mean)
-        goal, seen = slice(self._goal), slice(self._goal, None)
-        self._mean_achieved, self._mean_position = mean[goal], mean[seen] @ self._read_out
+        goal = slice(self._goal)
+        seen = slice(self._goal, None)
+        self._mean_achieved = mean[goal]
+        self._mean_position = mean[seen] @ self._read_out
         with_position = scatter[goal, seen] @ self._read_out
         # Along an axis on which the contacts hardly differ, the slope stays near 0.
         self._slope = np.linalg.solve(scatter[goal, goal] + self._length_scale**2 * np.eye(self._goal), with_position)

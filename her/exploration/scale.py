@@ -3,12 +3,13 @@
 import contextlib
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from her.envs.rollout import Episode
+from her.envs.task import Task
 from her.exploration.motion import flat
+from her.rewards.task_reward import TaskReward
 
 _BISECTIONS = 20
 
@@ -24,21 +25,22 @@ def goal_distance(episodes: Sequence[Episode]) -> float:
     return float(np.linalg.norm(gaps, axis=1).mean()) or 1.0
 
 
-def success_threshold(env: Any, episode: Episode, distance: float) -> float | None:
+def success_threshold(task: Task, episode: Episode, distance: float) -> float | None:
     """How far a goal can move along its strictest axis before the reward changes. A dense reward has none."""
-    space = env.observation_space["desired_goal"]
-    achieved, info = flat(episode, "achieved_goal")[-1], episode.infos[-1] if episode.infos else {}
+    achieved = flat(episode, "achieved_goal")[-1]
+    reward_function = TaskReward(task)
 
     def reward(goal: np.ndarray) -> float:
-        goals = (row.astype(space.dtype).reshape(space.shape) for row in (achieved, goal))
-        return float(env.get_wrapper_attr("compute_reward")(*goals, info))
+        goals = (reward_function.as_goals(row[None]) for row in (achieved, goal))
+        return float(reward_function.rewards_by_row(next(goals), next(goals), episode.infos[-1:] or [{}])[0])
 
     edges = []
     # A reward that fails on such goals is reported by the reward check, with its cause.
     with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
         perfect = reward(achieved)
         for axis in np.eye(len(achieved)):
-            inside, outside = 1e-3 * distance, 10 * distance
+            inside = 1e-3 * distance
+            outside = 10 * distance
             if reward(achieved + inside * axis) != perfect or reward(achieved + outside * axis) == perfect:
                 continue
             for _ in range(_BISECTIONS):
@@ -49,6 +51,19 @@ def success_threshold(env: Any, episode: Episode, distance: float) -> float | No
                     outside = middle
             edges.append(outside)
     return rounded(min(edges)) if edges else None
+
+
+def reward_span(task: Task, episode: Episode) -> float | None:
+    """What missing the goal typically costs, against a perfect hit."""
+    reward_function = TaskReward(task)
+    infos = episode.infos or [{}] * len(episode)
+    achieved, goals = (reward_function.as_goals(flat(episode, key)[1:]) for key in ("achieved_goal", "desired_goal"))
+    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+        hits, misses = (reward_function.rewards_by_row(achieved, wanted, infos) for wanted in (achieved, goals))
+        costs = np.abs(hits - misses)
+        if np.isfinite(costs).all() and costs.any():
+            return float(costs[costs > 0].mean())
+    return None
 
 
 def length_scale(threshold: float | None, distance: float) -> float:
@@ -69,3 +84,10 @@ def lift_direction(episodes: Sequence[Episode], scale: float) -> np.ndarray | No
     if fixed.shape[1] != 1 or offsets.std() < 0.5 * scale:
         return None
     return (fixed[:, 0] * np.sign(offsets.mean())).round(2) + 0.0
+
+
+def goals_lie_apart(episodes: Sequence[Episode], scale: float) -> bool:
+    """Whether the goals are far outside the region in which the object starts, as when it must be struck or thrown."""
+    starts, goals = (np.array([flat(one, key)[0] for one in episodes]) for key in ("achieved_goal", "desired_goal"))
+    spread = max(float(np.linalg.norm(starts.std(0))), 2 * scale)
+    return bool(np.linalg.norm(goals.mean(0) - starts.mean(0)) > 2 * spread)

@@ -12,7 +12,8 @@ from her.policies.policy import Layers
 from her.policies.team_policy import gru
 
 # Channels, kernel and stride. The first is that of Mnih et al. 2015, which needs 36 pixels a side.
-_LARGE, _SMALL = [(32, 8, 4), (64, 4, 2), (64, 3, 1)], [(16, 3, 1), (16, 3, 2)]
+_LARGE = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
+_SMALL = [(16, 3, 1), (16, 3, 2)]
 
 
 class ConvNet(nn.Module):
@@ -20,8 +21,11 @@ class ConvNet(nn.Module):
 
     def __init__(self, shape: tuple[int, ...], frames: int, sizes: list[int], rng: np.random.Generator) -> None:
         super().__init__()
-        channels, sides = frames * shape[0], shape[1:]
-        self.weights, self.biases, self.strides = nn.ParameterList(), nn.ParameterList(), []
+        channels = frames * shape[0]
+        sides = shape[1:]
+        self.weights = nn.ParameterList()
+        self.biases = nn.ParameterList()
+        self.strides = []
         for outputs, kernel, stride in _LARGE if min(sides) >= 36 else _SMALL:
             # Widened where the strides would not come out even, which would hide the image's last rows.
             kernels = [kernel + (side - kernel) % stride for side in sides]
@@ -29,8 +33,12 @@ class ConvNet(nn.Module):
             self.weights.append(torch.tensor(rng.uniform(-limit, limit, (outputs, channels, *kernels))).float())
             self.biases.append(torch.zeros(outputs))
             self.strides.append(stride)
-            channels, sides = outputs, tuple((side - kernel) // stride + 1 for side in sides)
+            channels = outputs
+            sides = tuple((side - kernel) // stride + 1 for side in sides)
         self.mlp = Mlp([channels * math.prod(sides), *sizes], rng)
+
+    def layers(self) -> list[tuple[Tensor, Tensor]]:
+        return [*zip(self.weights, self.biases, strict=True), *self.mlp.layers()]
 
     def convolutions(self) -> Layers:
         return as_arrays(zip(self.weights, self.biases, strict=True))

@@ -10,6 +10,8 @@ from her.engine.comm import Communicator
 
 _ROUNDING = 1e-4  # as a share of a value
 _WHITENING_FLOOR = 1e-3  # added to each direction's variance, so that empty ones are not blown up
+# How many steps a trained policy's statistics count for. With few, its inputs would drift from what it knows.
+_TRAINED_WEIGHT = 100_000
 _SMALLEST = 1e-30  # float32 can still divide by it
 
 
@@ -45,15 +47,20 @@ class Normaliser:
         if not (size := len(self.products)):
             return None
         count = self.moments[0, 0].clamp(min=1)
-        mean, std = self.moments[1, :size] / count, self.mean_and_std()[1][:size].double()
+        mean = self.moments[1, :size] / count
+        std = self.mean_and_std()[1][:size].double()
         correlations = (self.products / count - mean.outer(mean)) / std.outer(std)
         variances, axes = torch.linalg.eigh(correlations)
         matrix = (axes * (variances.clamp(min=0) + _WHITENING_FLOOR).rsqrt()) @ axes.T
         return matrix.float() if self.moments[0, 0] > 0 else torch.eye(size, device=matrix.device)
 
-
-def mean_products(whitening: np.ndarray, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
-    """The mean outer product of the rows from which `Normaliser.whitening` gives this matrix."""
-    size = len(whitening)
-    correlations = np.linalg.matrix_power(whitening.astype(float), -2) - _WHITENING_FLOOR * np.eye(size)
-    return correlations * np.outer(std[:size], std[:size]) + np.outer(mean[:size], mean[:size])
+    def start_from(self, mean: np.ndarray, std: np.ndarray, whitening: np.ndarray | None = None) -> None:
+        """Takes over a trained policy's statistics."""
+        mean = mean.astype(float)
+        std = std.astype(float)
+        self.moments.copy_(torch.from_numpy(_TRAINED_WEIGHT * np.stack([np.ones_like(mean), mean, std**2 + mean**2])))
+        if whitening is not None:
+            size = len(whitening)
+            correlations = np.linalg.matrix_power(whitening.astype(float), -2) - _WHITENING_FLOOR * np.eye(size)
+            products = correlations * np.outer(std[:size], std[:size]) + np.outer(mean[:size], mean[:size])
+            self.products.copy_(torch.from_numpy(_TRAINED_WEIGHT * products))

@@ -9,6 +9,7 @@ import numpy as np
 
 from her.errors import InputError
 from her.policies.actions import ActionSpec
+from her.policies.custom_actor import CustomActor
 from her.policies.inputs import GoalInput, InputRecipe
 from her.policies.observations import Observations, ObservationSpec
 from her.policies.policy import Layers, Policy, layers_state, saved_layers, through
@@ -29,6 +30,7 @@ class GoalPolicy(Policy):
     # former 0 and ignores the latter.
     layers: Layers
     whitening: np.ndarray | None = None  # of the observation's columns, once standardised
+    custom_actor: CustomActor | None = None  # in place of the layers
 
     @property
     def action_specs(self) -> dict[str, ActionSpec]:
@@ -36,7 +38,7 @@ class GoalPolicy(Policy):
 
     @property
     def format_version(self) -> int:
-        return super().format_version if self.whitening is None else 2
+        return super().format_version if self.whitening is None and self.custom_actor is None else 2
 
     def choose(self, observations: Observations) -> np.ndarray:
         raw, _ = self.outputs(self.inputs(observations))
@@ -44,19 +46,21 @@ class GoalPolicy(Policy):
 
     def inputs(self, observations: Observations) -> np.ndarray:
         """Normalised network inputs [n, width]."""
-        observation, achieved, goal = (
-            self.observation_spec.encoded(key, observations[key]) for key in self.observation_spec.shapes
-        )
+        spec = self.observation_spec
+        observation, achieved, goal = (spec.encoded(key, observations[key]) for key in spec.shapes)
         features = self.recipe.features(np, observation, achieved, goal, acting=True)
         return self.recipe.normalise_(np, features, self.mean, self.std, self.whitening)
 
     def outputs(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Actions before tanh, and their log standard deviations, of which a deterministic actor has none."""
-        x, size = through(self.layers, inputs), self.action_spec.size
+        x = self.custom_actor(inputs) if self.custom_actor else through(self.layers, inputs)
+        size = self.action_spec.size
         return x[:, :size], x[:, size:].clip(*LOG_STD_RANGE)
 
     def state(self) -> State:
         state: State = {"shapes": self.observation_spec.shapes, "recipe": dataclasses.asdict(self.recipe)}
+        state |= self.custom_actor.state() if self.custom_actor else {}
+        state |= {"sources": self.observation_spec.sources} if self.observation_spec.sources else {}
         state |= {} if self.whitening is None else {"whitening": self.whitening}
         return state | {"mean": self.mean, "std": self.std} | self.action_spec.state() | layers_state(self.layers)
 
@@ -64,14 +68,7 @@ class GoalPolicy(Policy):
     def from_state(cls, state: State) -> Self:
         if state["recipe"]["goal_input"] not in typing.get_args(GoalInput):
             raise InputError("This kind of policy is from a newer release of her: upgrade her.")
-        observation_spec = ObservationSpec("goal", {key: tuple(shape) for key, shape in state["shapes"].items()})
-        recipe, layers = InputRecipe(**state["recipe"]), saved_layers(state)
-        return cls(
-            observation_spec,
-            ActionSpec.from_state(state),
-            recipe,
-            state["mean"],
-            state["std"],
-            layers,
-            state.get("whitening"),
-        )
+        spec = ObservationSpec.from_state({"form": "goal", "one_hot": {}} | state)
+        fields = spec, ActionSpec.from_state(state), InputRecipe(**state["recipe"]), state["mean"], state["std"]
+        custom_actor = CustomActor.from_state(state) if "actor" in state else None
+        return cls(*fields, saved_layers(state), state.get("whitening"), custom_actor)

@@ -46,7 +46,8 @@ class InputRecipe:
 
 def shortened(xp: Any, turns: Any, angle: float) -> Any:
     """The quaternions [n, 4] about the same axes, by no more than this angle."""
-    w, vector = turns[:, :1], turns[:, 1:]
+    w = turns[:, :1]
+    vector = turns[:, 1:]
     length = xp.sqrt((vector * vector).sum(1)[:, None]) + TINY
     scale = xp.where(w < math.cos(angle / 2), math.sin(angle / 2) / length, 1)
     return xp.concatenate([xp.clip(w, math.cos(angle / 2), None), scale * vector], axis=1)

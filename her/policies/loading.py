@@ -2,9 +2,13 @@
 
 import dataclasses
 import os
+import re
+import shlex
+import tomllib
 from pathlib import Path
+from typing import Any
 
-from her import storage
+from her import config_file, limits, plugins, storage
 from her.errors import InputError
 from her.policies.goal_policy import GoalPolicy
 from her.policies.plain_policy import PlainPolicy
@@ -12,35 +16,83 @@ from her.policies.policy import FILE_NAME, FORMAT_VERSION, Policy
 from her.policies.subgoal_policy import SubgoalPolicy
 from her.policies.team_policy import TeamPolicy
 
+_SHIPPED = Path(__file__).parent / "shipped"
 _KINDS: dict[str, type[Policy]] = {kind.KIND: kind for kind in (GoalPolicy, PlainPolicy, SubgoalPolicy, TeamPolicy)}
 
 
+def shipped_policies() -> dict[str, Path]:
+    """The trained policies that come with her, by their tasks' ids."""
+    return {file.stem: file for file in sorted(_SHIPPED.glob("*.safetensors"))}
+
+
+def shipped_success() -> dict[str, float]:
+    return tomllib.loads((_SHIPPED / "success.toml").read_text("utf-8"))
+
+
 def policy_file(path: str | os.PathLike[str]) -> Path:
-    path = Path(path).expanduser()
-    return path / FILE_NAME if path.is_dir() else path
+    """A path that exists wins over a shipped policy of that name."""
+    given = Path(path).expanduser()
+    if given.is_dir():
+        return given / FILE_NAME
+    if given.exists() or not isinstance(path, str) or not re.fullmatch(r"[\w/]+-v\d+", path):
+        return given
+    if path not in (shipped := shipped_policies()):
+        raise InputError(
+            f"There is no policy file at {path}, and no policy for that task comes with her. "
+            f"These have one: {', '.join(shipped)}."
+        )
+    return shipped[path]
 
 
-def load_policy(path: str | os.PathLike[str]) -> Policy:
-    """Loads a policy file, a run folder's best policy, or a checkpoint folder's latest one."""
+def load_policy(path: str | os.PathLike[str], *, actor: Any = None) -> Policy:
+    """Loads a policy file, a run folder's best policy, a checkpoint folder's latest, or a shipped one by its task.
+
+    `actor` vouches for a user's actor, where the policy is not in its run's folder.
+    """
     file = policy_file(path)
-    state = storage.read_state(file, "policy", FORMAT_VERSION)
+    state = storage.read_state(file, "policy", FORMAT_VERSION, limits.POLICY_BYTES)
     try:
         if state["kind"] not in _KINDS:
             raise InputError(f"{file} holds a kind of policy from a newer release of her: upgrade her.")
+        if "actor" in state:
+            state["actor"]["name"] = _trusted_actor(file, state["actor"]["name"], actor)
         policy = _KINDS[state["kind"]].from_state(state)
+        _require_plausible_sizes(policy, state)
         policy.choose(policy.observation_spec.blank())
-        return dataclasses.replace(policy, origin=dict(state["origin"]))
+        return dataclasses.replace(policy, origin=dict(state["origin"]), trusted=config_file.run_settings(file))
     except InputError:
         raise
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise InputError(f"{file} is damaged: its parts don't fit together ({error!r}). Copy it again.") from error
 
 
-def load_goal_policy(path: str | os.PathLike[str], use: str) -> GoalPolicy:
-    policy = load_policy(path)
+def load_goal_policy(path: str | os.PathLike[str], use: str, actor: Any = None) -> GoalPolicy:
+    policy = load_policy(path, actor=actor)
     if not isinstance(policy, GoalPolicy):
         raise InputError(
-            f"{use} takes a policy of ddpg-her, td3, sac or tqc, and {path} is from {policy.origin.get('algo')}. "
-            "That one runs with her.load_policy, which needs only NumPy."
+            f"{use} takes a policy of ddpg-her, td3, sac or tqc here, and {path} is from "
+            f"{policy.origin.get('algo')}. Train with that algorithm, or name another policy."
         )
     return policy
+
+
+def _trusted_actor(file: Path, saved: str, vouched: Any) -> str:
+    if vouched is not None:
+        return plugins.name_of(vouched)
+    if plugins.is_local(saved) or config_file.run_settings(file).get("actor") == saved:
+        return saved
+    raise InputError(
+        f"This policy has the actor {saved}, and opening that would import a module. If you trust it, say so with "
+        f"--actor {shlex.quote(saved)}, or with actor= in Python."
+    )
+
+
+def _require_plausible_sizes(policy: Policy, state: storage.State) -> None:
+    """Checked on the file's claims, before anything of that size is made."""
+    spec = policy.observation_spec
+    size = spec.size * state.get("frames", 1) * state.get("window_length", 1)
+    size = max(size, getattr(getattr(policy, "custom_actor", None), "sizes", [0])[0])
+    if size > limits.POLICY_INPUTS:
+        raise ValueError(f"it claims {size:,} inputs, above the limit of {limits.POLICY_INPUTS:,}")
+    if any(sum(entry.width for entry in entries) != spec.shapes[key][0] for key, entries in spec.sources.items()):
+        raise ValueError("its entries do not add up to its inputs")

@@ -8,9 +8,10 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from her.errors import InputError
+from her.policies.entries import Entry, flattened, plain_array
 
 GOAL_KEYS = ("observation", "achieved_goal", "desired_goal")
-_NORMALISED_CLIP = 5.0
+NORMALISED_CLIP = 5.0
 
 Observations = dict[str, np.ndarray]  # an observation's parts by name, each [n, ...]
 
@@ -20,19 +21,30 @@ class ObservationSpec:
     form: Literal["array", "image", "tuple", "dict", "goal"]
     shapes: dict[str, tuple[int, ...]]  # an array or an image is the one part "observation"
     one_hot: dict[str, tuple[int, int]] = field(default_factory=dict)  # a discrete part's first value and count
+    # The parts that are flat vectors made of nested, categorical or stacked entries.
+    sources: dict[str, tuple[Entry, ...]] = field(default_factory=dict)
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
         shapes, one_hot = ({key: tuple(value) for key, value in state[name].items()} for name in ("shapes", "one_hot"))
-        return cls(state["form"], shapes, one_hot)
+        sources = {key: tuple(map(Entry.from_state, own)) for key, own in state.get("sources", {}).items()}
+        return cls(state["form"], shapes, one_hot, sources)
+
+    def state(self) -> dict[str, Any]:
+        state = {"form": self.form, "shapes": self.shapes, "one_hot": self.one_hot}
+        return state | ({"sources": self.sources} if self.sources else {})
 
     def parts(self, observation: Any) -> Mapping[str, Any]:
         """The parts that the observation has, by name."""
         if self.form in ("array", "image"):
-            return {} if isinstance(observation, Mapping) else {"observation": observation}
-        if self.form == "tuple":
-            return {str(i): part for i, part in enumerate(observation)} if isinstance(observation, tuple | list) else {}
-        return {str(key): part for key, part in observation.items()} if isinstance(observation, Mapping) else {}
+            parts = {} if isinstance(observation, Mapping) else {"observation": observation}
+        elif self.form == "tuple":
+            parts = (
+                {str(i): part for i, part in enumerate(observation)} if isinstance(observation, tuple | list) else {}
+            )
+        else:
+            parts = {str(key): part for key, part in observation.items()} if isinstance(observation, Mapping) else {}
+        return parts | {key: flattened(entries, observation) for key, entries in self.sources.items() if key in parts}
 
     def checked(self, observation: Any, trained_on: str) -> tuple[Observations, tuple[int, ...]]:
         """The parts [n, ...] of one observation or a batch, and the batch's shape."""
@@ -41,7 +53,7 @@ class ObservationSpec:
             forms = {"array": "an array", "image": "an array", "tuple": f"a tuple of {len(self.shapes)} parts"}
             form = forms.get(self.form, f"a dict with the keys {', '.join(self.shapes)}")
             raise InputError(f"act takes {form}, as the task returns it.")
-        arrays = {key: np.asarray(parts[key]) for key in self.shapes}
+        arrays = {key: plain_array(parts[key]) for key in self.shapes}
         key, first = next(iter(arrays.items()))
         batch = first.shape[: max(first.ndim - len(self.shapes[key]), 0)]
         for key, shape in self.shapes.items():
@@ -52,7 +64,7 @@ class ObservationSpec:
                 )
             if not np.isfinite(arrays[key]).all():
                 raise InputError(f"The {key} holds NaN or infinity, so there is no action for it.")
-        return {key: arrays[key].reshape(-1, *shape) for key, shape in self.shapes.items()}, batch
+        return {key: arrays[key].reshape(math.prod(batch), *shape) for key, shape in self.shapes.items()}, batch
 
     def blank(self) -> Observations:
         """One valid observation."""
@@ -61,7 +73,7 @@ class ObservationSpec:
     def encoded(self, key: str, values: np.ndarray) -> np.ndarray:
         """One part, as [n, width]."""
         if key not in self.one_hot:
-            return values.astype(np.float32).reshape(-1, math.prod(self.shapes[key]))
+            return values.astype(np.float32).reshape(len(values), math.prod(self.shapes[key]))
         first, count = self.one_hot[key]
         rows = values[:, None] == np.arange(first, first + count)
         if not rows.any(1).all():
@@ -87,12 +99,24 @@ class ObservationSpec:
 
     def is_one_hot(self) -> np.ndarray:
         """For each feature."""
-        blank = self.blank()
-        return np.concatenate([np.full(self.encoded(key, blank[key]).size, key in self.one_hot) for key in blank])
+        if self.form == "image":
+            return np.zeros(1, bool)
+        masks = []
+        for key, blank in self.blank().items():
+            if key in self.sources:
+                masks.append(np.concatenate([np.full(one.width, bool(one.categories)) for one in self.sources[key]]))
+            else:
+                masks.append(np.full(self.encoded(key, blank).size, key in self.one_hot))
+        return np.concatenate(masks)  # a goal's difference is as wide as the achieved goal, which it stands for
+
+    @property
+    def size(self) -> int:
+        """The numbers in one observation, once encoded."""
+        return sum(math.prod(shape) * self.one_hot.get(key, (0, 1))[1] for key, shape in self.shapes.items())
 
 
 def normalised(features: np.ndarray, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
     """Images stay bytes: the network scales them."""
     if features.dtype == np.uint8:
         return features
-    return np.minimum(np.maximum((features - mean) / std, -_NORMALISED_CLIP), _NORMALISED_CLIP)
+    return np.minimum(np.maximum((features - mean) / std, -NORMALISED_CLIP), NORMALISED_CLIP)

@@ -1,6 +1,5 @@
 """The policy of the baselines: one network from an observation to an action."""
 
-import dataclasses
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -60,7 +59,7 @@ class PlainPolicy(Policy):
 
     def state(self) -> State:
         state = {name: getattr(self, name) for name in ("mean", "std", "squashed", "support", "strides", "frames")}
-        state |= {"reader": dataclasses.asdict(self.observation_spec)} | self.action_spec.state()
+        state |= {"reader": self.observation_spec.state()} | self.action_spec.state()
         return state | layers_state(self.layers) | layers_state(self.convolutions, "convolution.")
 
     @classmethod

@@ -25,6 +25,8 @@ class Policy:
     observation_spec: ObservationSpec
     # Where it came from: task id and keyword arguments, package versions, steps and score.
     origin: dict[str, Any] = field(default_factory=dict, kw_only=True)
+    # The settings of the run that it is part of, which vouch for the modules that its origin names.
+    trusted: dict[str, Any] = field(default_factory=dict, kw_only=True)
     memory: dict[str, np.ndarray] = field(default_factory=dict, init=False)  # of the current episode
 
     def act(self, observation: Any) -> Any:
@@ -45,7 +47,7 @@ class Policy:
     @property
     def format_version(self) -> int:
         """The oldest that can hold this policy, so that an older her on a robot still opens it if it can."""
-        return 1
+        return 2 if self.observation_spec.sources else 1
 
     @property
     def action_specs(self) -> dict[str, ActionSpec]:
@@ -69,7 +71,8 @@ class Policy:
 
     def window(self, newest: np.ndarray, length: int) -> np.ndarray:
         """The last `length` values [n, length, ...], oldest first. An episode's first stands for those before it."""
-        kept, newest = self.memory.get("window"), newest[:, None]
+        kept = self.memory.get("window")
+        newest = newest[:, None]
         if length == 1:
             return newest
         if kept is None or len(kept) != len(newest):

@@ -1,6 +1,5 @@
 """The policy of hdqn: a meta-controller picks a subgoal, and a controller walks to it."""
 
-import dataclasses
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -41,9 +40,11 @@ class SubgoalPolicy(Policy):
     def choose(self, observations: Observations) -> np.ndarray:
         features = self.observation_spec.features(observations)
         best = self.subgoals[self.subgoal_values(features).argmax(1)]
-        goal, age = self.memory.get("goal", best), self.memory.get("age", ())
+        goal = self.memory.get("goal", best)
+        age = self.memory.get("age", ())
         if len(age) != len(features):
-            goal, age = best, np.zeros(len(features), int)
+            goal = best
+            age = np.zeros(len(features), int)
         over = self.reached(features[:, self.position], goal) | (np.asarray(age) >= self.patience)
         self.memory.update(goal=np.where(over[:, None], best, goal), age=np.where(over, 0, age) + 1)
         return self.action_spec.to_task_units(self.action_values(features, self.memory["goal"]).argmax(1))
@@ -67,9 +68,7 @@ class SubgoalPolicy(Policy):
         return through(self.controller, self.controller_inputs(features, goal))
 
     def state(self) -> State:
-        state = {name: getattr(self, name) for name in _PLAIN_FIELDS} | {
-            "reader": dataclasses.asdict(self.observation_spec)
-        }
+        state = {name: getattr(self, name) for name in _PLAIN_FIELDS} | {"reader": self.observation_spec.state()}
         return state | self.action_spec.state() | layers_state(self.controller) | layers_state(self.meta, "meta.")
 
     @classmethod

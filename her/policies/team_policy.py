@@ -17,7 +17,8 @@ from her.storage import State
 def gru(xp: Any, gates: Any, window: Any) -> Any:
     """A gated recurrent unit's last state [n, size], after a window [n, steps, inputs]. `xp` is numpy or torch."""
     (input_weight, input_bias), (state_weight, state_bias) = gates
-    size, given = len(state_weight), window @ input_weight + input_bias
+    size = len(state_weight)
+    given = window @ input_weight + input_bias
     state = xp.zeros_like(given[:, 0, :size])
     for step in range(window.shape[1]):
         carried = state @ state_weight + state_bias
@@ -85,7 +86,7 @@ class TeamPolicy(Policy):
             state |= action_spec.state(f"agent.{index}.")
         for index, layers in enumerate(self.actors):
             state |= layers_state(layers, f"actor.{index}.")
-        return state | {"reader": dataclasses.asdict(self.observation_spec)}
+        return state | {"reader": self.observation_spec.state()}
 
     @classmethod
     def from_state(cls, state: State) -> Self:

@@ -1,21 +1,43 @@
-"""Reads and writes Minari datasets of goal-task episodes."""
+"""Reads and writes Minari datasets of episodes."""
 
+import copy
+import json
 import shutil
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
-from her import storage
+from her import limits, storage
 from her.envs import fit
 from her.envs.batch import success_flag
 from her.envs.rollout import Episode
 from her.envs.spaces import action_spec_for, observation_spec_for
 from her.envs.task import Task
 from her.errors import InputError, suggestion
+from her.policies.entries import plain_array
 from her.policies.observations import GOAL_KEYS
+
+
+class Recording(gym.Wrapper):
+    """Keeps each episode's observations as the task gave them."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.seen: list[list[Any]] = []
+
+    def reset(self, **options: Any) -> Any:
+        result = self.env.reset(**options)
+        self.seen.append([copy.deepcopy(result[0])])
+        return result
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        self.seen[-1].append(copy.deepcopy(result[0]))
+        return result
 
 
 def _minari() -> Any:
@@ -40,8 +62,15 @@ def require_new(dataset_id: str) -> Path:
     return folder
 
 
-def write_dataset(dataset_id: str, task: Task, episodes: Sequence[Episode], algorithm: str) -> Path:
-    minari, folder, spaces = _minari(), require_new(dataset_id), task.env.observation_space
+def write_dataset(
+    dataset_id: str, task: Task, episodes: Sequence[Episode], seen: list[list[Any]], algorithm: str
+) -> Path:
+    minari = _minari()
+    folder = require_new(dataset_id)
+    space = task.env.observation_space
+    if task.observation_spec.form == "goal":  # without the keys that the policy ignores
+        used = {entry.path[0] for entry in task.observation_spec.sources.get("observation", ())} | set(GOAL_KEYS)
+        space = gym.spaces.Dict({key: part for key, part in space.items() if key in used})
     buffers = []
     for number, episode in enumerate(episodes):
         last = np.arange(len(episode)) == len(episode) - 1
@@ -49,7 +78,7 @@ def write_dataset(dataset_id: str, task: Task, episodes: Sequence[Episode], algo
             minari.data_collector.EpisodeBuffer(
                 id=number,
                 seed=episode.seed,
-                observations={key: episode.observations[key].astype(spaces[key].dtype) for key in GOAL_KEYS},
+                observations=_stacked(space, seen[number]),
                 actions=episode.actions,
                 rewards=episode.rewards.tolist(),
                 terminations=(last & episode.terminated).tolist(),
@@ -63,9 +92,10 @@ def write_dataset(dataset_id: str, task: Task, episodes: Sequence[Episode], algo
                 dataset_id,
                 buffers,
                 env=task.env if _spec_is_storable(task.env) else None,
-                observation_space=type(spaces)({key: spaces[key] for key in GOAL_KEYS}),
+                observation_space=space,
                 action_space=task.actions,
                 algorithm_name=algorithm,
+                **({"jpeg_encoding": False} if task.observation_spec.form == "image" else {}),
             )
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
@@ -74,7 +104,7 @@ def write_dataset(dataset_id: str, task: Task, episodes: Sequence[Episode], algo
 
 
 def read_dataset(name: str, task: Task) -> list[Episode]:
-    """The episodes of a local dataset, named by its id or its folder, with actions scaled to [-1, 1]."""
+    """The episodes of a local dataset, named by its id or its folder, with actions in [-1, 1] or as indices."""
     minari = _minari()
     places = [Path(minari.storage.get_dataset_path(name)), Path(name).expanduser()]
     data = next((place / "data" for place in places if (place / "data").is_dir()), None)
@@ -83,6 +113,7 @@ def read_dataset(name: str, task: Task) -> list[Episode]:
             hint = suggestion(name, minari.list_local_datasets())
         raise InputError(f"There is no local Minari dataset {name}.{hint} Make one with `her record`, or download it.")
     try:
+        _require_plain_data(name, data, minari)
         dataset = minari.MinariDataset(data)
         _require_same_spaces(name, dataset, task)
         episodes = [_episode(recorded, task) for recorded in dataset.iterate_episodes() if len(recorded)]
@@ -95,12 +126,37 @@ def read_dataset(name: str, task: Task) -> list[Episode]:
     return episodes
 
 
+def _require_plain_data(name: str, data: Path, minari: Any) -> None:
+    metadata = json.loads(storage.read_bytes(data / "metadata.json", limits.METRICS_BYTES, "dataset's metadata"))
+    # To find a missing space, Minari would build the dataset's env_spec, which can name any function.
+    if missing := [key for key in ("observation_space", "action_space") if not isinstance(metadata.get(key), str)]:
+        raise InputError(
+            f"The dataset {name} does not state its {missing[0]}, and finding that out would run code that the "
+            "dataset names. Record it again, or add the space to its metadata.json."
+        )
+    if metadata["minari_version"] not in minari.supported_dataset_versions:
+        raise InputError(
+            f"The dataset {name} is from Minari {metadata['minari_version']}, which the installed Minari "
+            f"{minari.__version__} does not support. Install a Minari that does, or record the dataset again."
+        )
+
+
+def _stacked(space: gym.Space, observations: list[Any]) -> Any:
+    if isinstance(space, gym.spaces.Dict):
+        return {key: _stacked(part, [one[key] for one in observations]) for key, part in space.items()}
+    if isinstance(space, gym.spaces.Tuple):
+        return tuple(_stacked(part, [one[i] for one in observations]) for i, part in enumerate(space))
+    if isinstance(space, gym.spaces.Text):
+        return observations
+    return np.stack([plain_array(one, space.dtype) for one in observations])
+
+
 def _require_same_spaces(name: str, dataset: Any, task: Task) -> None:
-    observation_spec, action_spec = (
-        observation_spec_for(dataset.observation_space, name),
-        action_spec_for(dataset.action_space, name),
-    )
-    if differences := fit.misfits(task, observation_spec, {"action": action_spec}):
+    if dataset.observation_space == task.env.observation_space:
+        observation_spec = task.observation_spec
+    else:
+        observation_spec = observation_spec_for(dataset.observation_space, name, bool(task.observation_spec.sources))
+    if differences := fit.misfits(task, observation_spec, {"action": action_spec_for(dataset.action_space, name)}):
         raise InputError(
             f"The dataset {name} is for other spaces than {task.name}'s: {', '.join(differences)}. "
             "Record one on this task."
@@ -108,21 +164,28 @@ def _require_same_spaces(name: str, dataset: Any, task: Task) -> None:
 
 
 def _episode(recorded: Any, task: Task) -> Episode:
-    length, low, high = len(recorded), task.actions.low, task.actions.high
-    observations = {
-        key: np.asarray(recorded.observations[key], float).reshape(length + 1, *shape)
-        for key, shape in task.shapes.items()
-    }
-    actions = (2 * np.asarray(recorded.actions, float) - (high + low)) / np.where(high > low, high - low, 1)
+    length = len(recorded)
+    (low, high) = task.action_spec
+    spec = task.observation_spec
+    parts = spec.parts(recorded.observations)
+    kind = np.uint8 if spec.form == "image" else float
+    observations = {key: np.asarray(parts[key], kind).reshape(length + 1, *shape) for key, shape in spec.shapes.items()}
+    actions = np.asarray(recorded.actions, float)
+    if task.action_spec.discrete:
+        actions = actions.reshape(length) - low
+        if not np.isin(actions, np.arange(task.action_spec.size)).all():
+            raise ValueError(f"episode {recorded.id} holds an action outside its space")
+    else:
+        actions = ((2 * actions - (high + low)) / np.where(high > low, high - low, 1)).reshape(length, -1)
+        actions = np.where(np.isfinite(actions), actions.clip(-1, 1), np.nan)
     rewards = np.asarray(recorded.rewards, float).reshape(length)
     if not all(np.isfinite(values).all() for values in (*observations.values(), actions, rewards)):
         raise ValueError(f"episode {recorded.id} holds NaN or infinity")
     # Counted from the end, since the first info may be the reset's.
     infos = [_row(recorded.infos or {}, t - length) for t in range(length)]
-    success, ended = np.array([success_flag(info) for info in infos]), bool(recorded.terminations[-1])
-    return Episode(
-        int(recorded.id), observations, actions.clip(-1, 1).reshape(length, -1), rewards, success, ended, infos
-    )
+    success = np.array([success_flag(info) for info in infos])
+    ended = bool(recorded.terminations[-1])
+    return Episode(int(recorded.id), observations, actions, rewards, success, ended, infos)
 
 
 def _row(infos: dict[str, Any], index: int) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Samples steps from the store and gives them new goals."""
+"""Gives sampled steps new goals."""
 
 from typing import Literal, NamedTuple, Protocol
 
@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from her.replay.store import Draw, Ending, ReplayBuffer
+from her.replay.view import GoalStrategy, Replay
 
 Strategy = Literal["future", "final", "episode", "none"]
 
@@ -28,46 +29,44 @@ class Transitions(NamedTuple):
     terminal: Tensor  # [n] bool
 
 
-def goal_rows(draw: Draw, strategy: Strategy, rng: np.random.Generator) -> np.ndarray:
-    """For each step t, the row whose achieved goal becomes its goal."""
-    if strategy == "future":  # t + 1 ... T
-        return draw.row + rng.integers(1, draw.ahead + 1)
-    if strategy == "episode":  # 1 ... T
-        return draw.row + rng.integers(1 - draw.behind, draw.ahead + 1)
-    return draw.row + draw.ahead
-
-
 class Hindsight:
     def __init__(
-        self, reward_function: RewardFunction, strategy: Strategy, k: float, real_goal_share: float, noise: float = 0
+        self,
+        reward_function: RewardFunction,
+        strategy: GoalStrategy | None,
+        k: float,
+        real_goal_share: float,
+        noise: float = 0,
     ) -> None:
-        self._reward_function, self._strategy, self._noise = reward_function, strategy, noise
+        """Without a strategy, no goal changes."""
         self.success_share: Tensor | None = None  # of the latest relabelled samples: those with the best reward
-        self._hindsight_share = 0.0 if strategy == "none" else (1 - real_goal_share) * k / (k + 1)
-        self._real_goal_share = 0.0 if strategy == "none" else real_goal_share
-
-    def sample(
-        self, store: ReplayBuffer, count: int, rng: np.random.Generator, newest: int | None = None
-    ) -> Transitions:
-        """Row numbers are drawn on the host. Rows, goals and rewards stay on the store's device."""
-        draw = store.draw_preferred(count, rng) if newest is None else store.draw(count, rng, newest)
-        return self.relabel(store, draw, rng)
+        self._reward_function = reward_function
+        self._strategy = strategy
+        self._noise = noise
+        self._hindsight_share = (1 - real_goal_share) * k / (k + 1) if strategy else 0.0
+        self._real_goal_share = real_goal_share if strategy else 0.0
 
     def relabel(self, store: ReplayBuffer, draw: Draw, rng: np.random.Generator) -> Transitions:
-        columns, count = store.columns, len(draw.row)
-        now, after = store.read(draw.row), store.read(draw.row + 1)
-        reward, ending = now[:, columns.reward].clone(), now[:, columns.ending]
+        """Step numbers are drawn on the host. Rows, goals and rewards stay on the store's device."""
+        columns = store.columns
+        count = len(draw.row)
+        now = store.read(draw.row)
+        after = store.read(draw.row + 1)
+        reward = now[:, columns.reward].clone()
+        ending = now[:, columns.ending]
         terminal = ending != Ending.NONE
 
         lot = rng.random(count)
         in_hindsight = np.flatnonzero(lot < self._hindsight_share)
         borrowing = np.flatnonzero(lot >= 1 - self._real_goal_share)
         changed = np.concatenate([in_hindsight, borrowing])
-        if len(changed) == 0:
+        if len(changed) == 0 or self._strategy is None:
             return Transitions(now, after, reward, terminal)
-        reached = goal_rows(Draw(*(part[in_hindsight] for part in draw)), self._strategy, rng)
+        reached = now[:0, columns.achieved]
+        if len(in_hindsight):
+            reached = torch.as_tensor(self._strategy(Replay(store), draw.step[in_hindsight], rng))
         asked = store.draw(len(borrowing), rng).row
-        goal = torch.cat([store.read(reached, columns.achieved), store.read(asked, columns.desired)])
+        goal = torch.cat([reached, store.read(asked, columns.desired)])
         if self._noise:
             # Each goal has its own scale, so that hits and near misses both stay common in many dimensions.
             scales = self._noise * rng.random((len(reached), 1), np.float32)

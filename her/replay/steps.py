@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -55,34 +55,43 @@ class StepReplay:
     ) -> None:
         size = ReplayBuffer.rows_for(capacity, horizon)
         self._row_bytes = 4 * (columns.width + 4) + math.prod(frame_shape or (0,))
-        needed, available = size * self._row_bytes * context.world.local_size, memory_bytes(torch.device("cpu"))
+        needed = size * self._row_bytes * context.world.local_size
+        available = memory_bytes(torch.device("cpu"))
         if needed > available:
             raise InputError(
                 f"This replay needs {needed / 1e9:,.1f} GB of memory, and there is {available / 1e9:,.1f} GB. "
                 "Lower replay_size."
             )
-        self.columns, self.store = columns, ReplayBuffer(columns, capacity, horizon, torch.device("cpu"))
-        self._hindsight, self._priority, self._device = hindsight, priority, context.device
+        self.columns = columns
+        self.store = ReplayBuffer(columns, capacity, horizon, torch.device("cpu"))
+        self._hindsight = hindsight
+        self._priority = priority
+        self._device = context.device
         self._beside = {"frames": np.empty((size, *frame_shape), np.uint8)} if frame_shape else {}
         if priority:
             self._beside["errors"] = np.empty(size, np.float32)
 
-    def add_steps(
+    def add_steps(self, seen: np.ndarray, *steps: Any) -> None:
+        """Takes the arguments of `pack`."""
+        self.add(self.pack(seen, *steps), frames=seen)
+
+    def pack(
         self,
         seen: np.ndarray,
         actions: np.ndarray,
         rewards: np.ndarray,
         ends: np.ndarray,
         ending: Ending = Ending.FAILURE,
-    ) -> None:
+    ) -> Packed:
         """One episode: observations [T + 1, ...], and the rest [T, ...]."""
         columns = self.columns
         rows = np.zeros((len(seen), columns.width), np.float32)
         if "frames" not in self._beside:
             rows[:, : columns.action.start] = seen
         rows[:-1, columns.action] = actions.reshape(len(rewards), -1)
-        rows[:-1, columns.reward], rows[:-1, columns.ending] = rewards, ends * ending
-        self.add(Packed(rows, []), frames=seen)
+        rows[:-1, columns.reward] = rewards
+        rows[:-1, columns.ending] = ends * ending
+        return Packed(rows, [])
 
     def add(self, episode: Packed, **beside: np.ndarray) -> None:
         (places,) = self.store.add([episode])
@@ -138,7 +147,8 @@ class StepReplay:
         return Draw(*(column[chosen.ravel()] for column in every)), (weights / weights.max(1, keepdims=True)).ravel()
 
     def _gather(self, draw: Draw, rng: np.random.Generator, gamma: float, steps: int, window: int) -> list[np.ndarray]:
-        columns, seen = self.columns, slice(self.columns.action.start)
+        columns = self.columns
+        seen = slice(self.columns.action.start)
         if self._hindsight:
             now, after, reward, terminal = (part.numpy() for part in self._hindsight.relabel(self.store, draw, rng))
             after[:, columns.desired] = now[:, columns.desired]  # the goal may have changed with the step

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -13,6 +13,8 @@ from torch import Tensor
 from her.envs.rollout import Episode
 
 _CHUNK_BYTES = 16 * 2**20
+# Numbers that only some runs keep for each row, and what they are until they are set.
+_BESIDE = {"extra_rewards": 0.0, "td_errors": np.inf}
 
 
 class Ending(IntEnum):
@@ -27,7 +29,8 @@ class Columns:
     def __init__(self, observation: int, goal: int, action: int) -> None:
         edges = itertools.pairwise(itertools.accumulate([0, observation, goal, goal, action]))
         self.observation, self.achieved, self.desired, self.action = itertools.starmap(slice, edges)
-        self.reward, self.ending = self.action.stop, self.action.stop + 1
+        self.reward = self.action.stop
+        self.ending = self.action.stop + 1
         self.width = self.ending + 1
 
     def pack(self, episode: Episode, ending: Ending = Ending.NONE, infos: Sequence[str] = ()) -> "Packed":
@@ -38,7 +41,7 @@ class Columns:
             "desired_goal": self.desired,
         }
         for key, span in spans.items():
-            rows[:, span] = episode.observations[key].reshape(len(rows), -1)
+            rows[:, span] = episode.observations[key].reshape(len(rows), span.stop - span.start)
         rows[:-1, self.action] = episode.actions.reshape(len(episode), -1)
         rows[:-1, self.reward] = episode.rewards
         rows[-2, self.ending] = ending
@@ -48,7 +51,7 @@ class Columns:
 class Packed(NamedTuple):
     rows: np.ndarray  # [T + 1, width]
     infos: list[str]  # [T] encoded infos, or empty if the reward reads none
-    extra_rewards: np.ndarray | None = None  # [T + 1]: the part of each reward that no goal changes, if any
+    beside: Mapping[str, np.ndarray] = {}  # each [T + 1]; see `_BESIDE`
 
 
 class Preference(NamedTuple):
@@ -64,6 +67,7 @@ class Draw(NamedTuple):
     row: np.ndarray
     behind: np.ndarray  # t: the steps before it in its episode
     ahead: np.ndarray  # T - t: the rows after it in its episode
+    step: np.ndarray  # its number, from 0 for the oldest
 
 
 class ReplayBuffer:
@@ -85,7 +89,7 @@ class ReplayBuffer:
         self._draws = np.empty((size, 3), np.int32)
         self._preferences = preferences
         self._preferred = np.zeros((len(preferences), size), bool)
-        self._extra_rewards: np.ndarray | None = None
+        self._beside: dict[str, np.ndarray] = {}
         self._infos: np.ndarray | None = None
         self._lengths: collections.deque[int] = collections.deque()
         self._first_row = self._first_step = 0
@@ -100,8 +104,9 @@ class ReplayBuffer:
 
     def add(self, episodes: Sequence[Packed]) -> list[np.ndarray]:
         """Returns each episode's row numbers."""
-        size, placed = len(self._rows), []
-        for rows, infos, extra_rewards in episodes:
+        size = len(self._rows)
+        placed = []
+        for rows, infos, beside in episodes:
             length = len(rows) - 1
             while self.steps + len(self._lengths) + len(rows) > size:
                 oldest = self._lengths.popleft()
@@ -116,10 +121,8 @@ class ReplayBuffer:
             self._draws[slots] = draws
             for preference, preferred in zip(self._preferences, self._preferred, strict=True):
                 preferred[slots] = preference.test(rows[:, self.columns.achieved])
-            if extra_rewards is not None and self._extra_rewards is None:
-                self._extra_rewards = np.zeros(size, np.float32)
-            if self._extra_rewards is not None:
-                self._extra_rewards[places] = 0 if extra_rewards is None else extra_rewards
+            for name in self._beside.keys() | beside.keys():
+                self._ring(name)[places] = beside.get(name, _BESIDE[name])
             if infos and self._infos is None:
                 self._infos = np.full(size, "", object)
             if self._infos is not None:
@@ -132,21 +135,22 @@ class ReplayBuffer:
     def draw(self, count: int, rng: np.random.Generator, newest: int | None = None) -> Draw:
         """Steps drawn uniformly, from all or from the newest ones."""
         earliest = 0 if newest is None else max(self.steps - newest, 0)
-        return self._at(self._first_step + rng.integers(earliest, self.steps, count))
+        return self.at(rng.integers(earliest, self.steps, count))
 
-    def draw_preferred(self, count: int, rng: np.random.Generator) -> Draw:
-        slots = self._first_step + rng.integers(0, self.steps, count)
+    def prefer(self, steps: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Redraws the steps whose episodes fail a preference."""
         for preference, preferred in zip(self._preferences, self._preferred, strict=True):
             for _ in range(preference.redraws):
-                others = self._first_step + rng.integers(self.steps, size=count)
-                slots = np.where(preferred.take(slots, mode="wrap"), slots, others)
-        return self._at(slots)
+                others = rng.integers(self.steps, size=len(steps))
+                steps = np.where(preferred.take(self._first_step + steps, mode="wrap"), steps, others)
+        return steps
 
     def every_step(self) -> Draw:
-        return self._at(self._first_step + np.arange(self.steps))
+        return self.at(np.arange(self.steps))
 
-    def _at(self, slots: np.ndarray) -> Draw:
-        return Draw(*self._draws.take(slots, axis=0, mode="wrap").T.astype(np.int64))
+    def at(self, steps: np.ndarray) -> Draw:
+        row, behind, ahead = self._draws.take(self._first_step + steps, axis=0, mode="wrap").T.astype(np.int64)
+        return Draw(row, behind, ahead, steps)
 
     def read(self, rows: np.ndarray, span: slice = slice(None)) -> Tensor:
         return self._rows[:, span].index_select(0, self.to_device(rows % len(self._rows)))
@@ -155,7 +159,24 @@ class ReplayBuffer:
         return [""] * len(rows) if self._infos is None else self._infos[rows % len(self._rows)].tolist()
 
     def extra_rewards(self, rows: np.ndarray) -> np.ndarray | None:
-        return None if self._extra_rewards is None else self._extra_rewards[rows % len(self._rows)]
+        """The part of each step's reward that no goal changes, if any step has one."""
+        return self._beside["extra_rewards"][rows] if "extra_rewards" in self._beside else None
+
+    @property
+    def tracks_errors(self) -> bool:
+        """True once anyone has asked for them."""
+        return "td_errors" in self._beside
+
+    def errors(self) -> np.ndarray:
+        return self._ring("td_errors")[self.every_step().row]
+
+    def set_errors(self, steps: np.ndarray, errors: np.ndarray) -> None:
+        self._ring("td_errors")[self.at(steps).row] = errors
+
+    def _ring(self, name: str) -> np.ndarray:
+        if name not in self._beside:
+            self._beside[name] = np.full(len(self._rows), _BESIDE[name], np.float32)
+        return self._beside[name]
 
     def to_device(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device, non_blocking=True)
@@ -175,17 +196,16 @@ class ReplayBuffer:
             text = "" if self._infos is None else "\n".join(self.infos(rows))
             infos = np.frombuffer(text.encode(), np.uint8)
             piece = {"rows": self.read(rows).cpu().numpy(), "lengths": lengths[own], "infos": infos}
-            if (extra_rewards := self.extra_rewards(rows)) is not None:
-                piece["extra_rewards"] = extra_rewards
-            yield piece, rows % len(self._rows)
+            places = rows % len(self._rows)
+            yield piece | {name: ring[places] for name, ring in self._beside.items()}, places
 
 
 def unpack(chunk: dict[str, np.ndarray]) -> list[Packed]:
     infos = chunk["infos"].tobytes().decode().split("\n") if len(chunk["infos"]) else []
     edges = itertools.pairwise([0, *np.cumsum(chunk["lengths"] + 1).tolist()])
-    extra = chunk.get("extra_rewards")
+    beside = _BESIDE.keys() & chunk.keys()
     return [
-        Packed(chunk["rows"][start:end], infos[start : end - 1], None if extra is None else extra[start:end])
+        Packed(chunk["rows"][start:end], infos[start : end - 1], {name: chunk[name][start:end] for name in beside})
         for start, end in edges
     ]
 

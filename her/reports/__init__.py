@@ -1,1 +1,1 @@
-"""Plots, tables, videos and trackers."""
+"""Plots, tables and videos."""

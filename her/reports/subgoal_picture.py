@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 from her.errors import InputError
 from her.policies.policy import Policy
 from her.policies.subgoal_policy import SubgoalPolicy
+from her.reports.figures import as_text
 
 
 def subgoal_figure(policy: Policy) -> Figure:
@@ -20,7 +21,7 @@ def subgoal_figure(policy: Policy) -> Figure:
     }
     for label, (places, style) in kinds.items():
         axes.scatter(*np.pad(places, [(0, 0), (0, 1)])[:, :2].T, label=label, **style)  # type: ignore[arg-type]
-    axes.set(title=policy.origin.get("env"), xlabel="first coordinate", ylabel="second coordinate")
+    axes.set(title=as_text(str(policy.origin.get("env"))), xlabel="first coordinate", ylabel="second coordinate")
     axes.invert_yaxis()  # as rows of a grid are drawn
     figure.legend(loc="outside lower center", ncols=3, fontsize="small", markerscale=0.6)
     return figure

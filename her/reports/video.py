@@ -1,112 +1,161 @@
 """Plays a policy's episodes into a window or a video file."""
 
+import base64
 import contextlib
+import os
+import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
-from her import storage
+from her import limits
+from her.engine.comm import Communicator
 from her.envs.batch import StockEnvs
+from her.envs.rendering import select_backend
 from her.envs.rollout import play_policy
 from her.envs.task import Task
 from her.errors import InputError
 from her.policies.policy import Policy
+from her.reports.encoder import encoder
+from her.robots import cameras
+from her.run.evaluation import EPISODES, SEED
+from her.run.trained import open_trained
+from her.seeding import Purpose, episode_seeds
+from her.settings import Spec
 
-# The stock camera leaves the block a few pixels wide.
-_CLOSE_UP = {"distance": 1.3, "azimuth": 150.0, "elevation": -22.0, "lookat": np.array([1.3, 0.75, 0.58])}
-_FASTEST_GIF = 25  # frames a second; viewers slow faster ones down
+SIZE = Spec("size", int, (), True, "the video's width in pixels", low=16, high=limits.VIDEO_WIDTH)
+
+_SEARCHED_EPISODES = 200  # for failures, at least
+
+
+@dataclass(frozen=True)
+class Video:
+    """A notebook shows it."""
+
+    path: Path | None
+    success: list[float]  # each episode's final flag: 1, 0, or NaN if the task has none
+    content: bytes = field(default=b"", repr=False)  # if it has no file
+
+    def _repr_html_(self) -> str:
+        if not self.success:
+            return "<p>No episode failed.</p>"
+        data = base64.b64encode(self.path.read_bytes() if self.path else self.content).decode()
+        if self.path and self.path.suffix.lower() == ".gif":
+            return f'<img src="data:image/gif;base64,{data}">'
+        return f'<video controls autoplay loop muted src="data:video/mp4;base64,{data}"></video>'
+
+
+def render(
+    policy: Any,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    env: Any = None,
+    episodes: int = 3,
+    seed: int = 0,
+    size: int | None = None,
+    failures: bool = False,
+    env_kwargs: dict[str, Any] | None = None,
+    wrapper: Any = None,
+    actor: Any = None,
+) -> Video:
+    """Films the first episodes that `her.evaluate` plays with this seed, or its first failures."""
+    task = {"env": env, "kwargs": env_kwargs, "wrapper": wrapper, "actor": actor}
+    if out is not None:
+        path = Path(out).expanduser()
+        flags = show(policy, path, episodes, seed, size, failures, **task)
+        return Video(path if flags else None, flags)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "video.mp4")
+        flags = show(policy, path, episodes, seed, size, failures, **task)
+        return Video(None, flags, path.read_bytes() if flags else b"")
+
+
+def show(
+    source: Any, out: Path | None, episodes: Any, seed: Any, size: Any, failures: bool, **named: Any
+) -> list[float]:
+    """Into a file, or without one into a window. Returns the episodes' final success flags."""
+    if out and out.suffix.lower() not in (".mp4", ".gif"):
+        raise InputError(f"--out must end in .mp4 or .gif, not {out.name}.")
+    episodes = EPISODES.parse(episodes)
+    seed = SEED.parse(seed)
+    size = SIZE.parse(size)
+    missing = select_backend(window=out is None)
+    policy, task = open_trained(source, ranks=Communicator(), **named)
+    with contextlib.closing(task):
+        if missing and (out is None or task.uses_mujoco):  # other tasks need no OpenGL
+            raise missing
+        if out and episodes * task.horizon > limits.VIDEO_FRAMES:
+            raise InputError(
+                f"That may be more than a video's limit of {limits.VIDEO_FRAMES:,} frames. Lower --episodes."
+            )
+        _require_drawable(task, "rgb_array" if out else "human")
+        seeds = (
+            _failing_seeds(policy, task, episodes, seed)
+            if failures
+            else episode_seeds(episodes, seed, Purpose.EVALUATION)
+        )
+        return _film(policy, task, seeds, out, size) if seeds else []
 
 
 class _Filmed(gym.Wrapper):
-    """Hands a frame to `show` after every reset and step."""
+    """Hands itself to `on_frame` after every reset and step."""
 
-    def __init__(self, env: gym.Env, show: Any) -> None:
+    def __init__(self, env: gym.Env, on_frame: Callable[[gym.Env], None]) -> None:
         super().__init__(env)
-        self._show = show
+        self._on_frame = on_frame
 
     def reset(self, **options: Any) -> Any:
         result = self.env.reset(**options)
-        self._show(self.env)
+        self._on_frame(self.env)
         return result
 
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
-        self._show(self.env)
+        self._on_frame(self.env)
         return result
 
 
-def render(policy: Policy, task: Task, seeds: Sequence[int], out: Path | None, size: int | None) -> list[float]:
-    """Returns the episodes' final success flags."""
-    mode = "rgb_array" if out else "human"
-    if mode not in task.env.metadata.get("render_modes", ()):
-        if "rgb_array" not in task.env.metadata.get("render_modes", ()):
-            raise InputError(f"{task.name} cannot be drawn: add {mode!r} to its render_modes, and a render method.")
+def _require_drawable(task: Task, mode: str) -> None:
+    modes = task.env.metadata.get("render_modes", ())
+    if "rgb_array" not in modes and mode not in modes:
+        raise InputError(f"{task.name} cannot be drawn: add {mode!r} to its render_modes, and a render method.")
+    if mode not in modes:
         raise InputError(f"{task.name} opens no window of its own. Save a video with --out FILE.mp4 or FILE.gif.")
+
+
+def _failing_seeds(policy: Policy, task: Task, wanted: int, seed: int) -> list[int]:
+    seeds = episode_seeds(max(_SEARCHED_EPISODES, 10 * wanted), seed, Purpose.EVALUATION)
+    failing = []
+    for episode in play_policy(policy, task.envs, seeds, task.horizon):
+        if not ((episode.success == 0) | (episode.success == 1)).any():
+            raise InputError(f"--failures needs a success flag, and {task.name} reports none. Leave it out.")
+        failing += [episode.seed] * (episode.success[-1] != 1).item()
+        if len(failing) == wanted:
+            break
+    return failing
+
+
+def _film(policy: Policy, task: Task, seeds: Sequence[int], out: Path | None, size: int | None) -> list[float]:
     fps = task.env.metadata.get("render_fps", 25)
-    robot = (task.robot_id or "") if task.is_named else ""  # a factory may not take these arguments
-    # Drawn at the wanted size where the task allows it, which is faster than shrinking.
-    view: dict[str, Any] = {"width": size, "height": size} if size and robot else {}
-    if robot.startswith(("FetchReach", "FetchPush", "FetchPickAndPlace")):
-        view["default_camera_config"] = _CLOSE_UP
-    with _recorder(out, fps, size) if out else contextlib.nullcontext(_pacer(fps)) as show:
-        envs = StockEnvs(lambda: _Filmed(task.make(render_mode=mode, **view), show), 1)
-        with contextlib.closing(envs):  # an OSMesa context left open raises at exit
-            return [episode.success[-1] for episode in play_policy(policy, envs, seeds, task.horizon)]
+    view = cameras.view(task.robot_id, size) if task.robot_id and task.is_named else {}
+    with contextlib.ExitStack() as stack:
+        write = stack.enter_context(encoder(out, fps, size)) if out else None
+        on_frame = (lambda env: write(env.render())) if write else _pacer(fps)
+        task.reopen_for_rendering("rgb_array" if out else "human", view)
+        envs = StockEnvs(task.make, 1, task.observation_spec, _Filmed(task.env, on_frame))
+        return [float(episode.success[-1]) for episode in play_policy(policy, envs, seeds, task.horizon)]
 
 
-def _pacer(fps: float) -> Any:
-    last = [0.0]
+def _pacer(fps: float) -> Callable[[gym.Env], None]:
+    last = 0.0
 
     def wait(env: gym.Env) -> None:
-        time.sleep(max(last[0] + 1 / fps - time.monotonic(), 0))
-        last[0] = time.monotonic()
+        nonlocal last
+        time.sleep(max(last + 1 / fps - time.monotonic(), 0))
+        last = time.monotonic()
 
     return wait
-
-
-@contextlib.contextmanager
-def _recorder(out: Path, fps: float, size: int | None) -> Iterator[Any]:
-    """Streams frames to ffmpeg. An existing file is replaced only by a finished video."""
-    import imageio_ffmpeg
-
-    draft = out.with_name(f".{out.stem}.tmp{out.suffix}")
-    scale = f"scale={size or 'iw'}:-1"
-    if out.suffix.lower() == ".gif":
-        palette = "split[a][b];[a]palettegen=128[p];[b][p]paletteuse=dither=none:diff_mode=rectangle"
-        filters, codec, pixels = f"fps={min(fps, _FASTEST_GIF)},{scale},{palette}", "gif", "pal8"
-    else:  # H.264 needs even sides
-        filters, codec, pixels = f"{scale},pad=ceil(iw/2)*2:ceil(ih/2)*2", "libx264", "yuv420p"
-    writers: list[Any] = []
-
-    def write(env: gym.Env) -> None:
-        frame: Any = env.render()
-        if np.ndim(frame) != 3 or np.shape(frame)[2] < 3:
-            raise InputError("The task's render must return an RGB array [height, width, 3].")
-        if not writers:
-            options = {
-                "codec": codec,
-                "pix_fmt_out": pixels,
-                "output_params": ["-vf", filters],
-                "quality": None,
-                "ffmpeg_log_level": "error",
-            }
-            sides = frame.shape[1], frame.shape[0]
-            writers.append(imageio_ffmpeg.write_frames(draft.absolute(), sides, fps=fps, macro_block_size=1, **options))
-            writers[0].send(None)
-        writers[0].send(np.ascontiguousarray(frame[..., :3], np.uint8))
-
-    with storage.writing(out):
-        out.parent.mkdir(parents=True, exist_ok=True)
-        draft.touch()
-        try:
-            yield write
-            writers[0].close()
-            draft.replace(out)
-        finally:
-            for writer in writers:
-                writer.close()
-            draft.unlink(missing_ok=True)

@@ -9,7 +9,7 @@ import itertools
 import time
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,26 +26,34 @@ from her.rewards.task_reward import Info, TaskReward
 
 _SECONDS_FOR_STARTS = 2.0
 _EPISODES_FOR_SUSPECTS = 20
+_NEAR_MISSES = np.geomspace(1e-6, 2, 100)  # as shares of the way to a real goal
+
+
+class Checked(NamedTuple):
+    episode: Episode  # with the rewards to learn from
+    extra_rewards: np.ndarray  # [T]: their parts that no goal changes
 
 
 class RewardCheck:
-    """Adds what it learns to its judge's findings."""
+    """Adds what it learns to its reward function's findings."""
 
     def __init__(self, task: Task, trust_reward: bool = False) -> None:
-        self.reward_function = TaskReward(task.env, task.name)
+        self.reward_function = TaskReward(task)
         self._task = task
         self._wrappers = own_wrappers(task.env)
         self._mismatches = Mismatches(self.reward_function.findings)
         # A wrapper that repeats actions sums the rewards of steps that replay never sees.
         self._repeats = bool(self._wrappers) and task.action_repeat() > 1
         self._trusting = trust_reward or self._repeats
-        self._checked: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # rewards, and their extra parts
         self._example = ""
         self._goal_ignored = False
         self._told: set[str] = set()
 
-    def check_at_start(self) -> None:
+    def check_at_start(self, saved: dict[str, Any] | None = None) -> None:
+        """`saved` holds the findings of a run that is being resumed."""
         episodes = self._task.random_episodes(3, min(self._task.horizon, 200))
+        self.reward_function.usual_info = episodes[0].infos[-1]
+        self._find_rare_reads(episodes[0])
         self.check(episodes)
         self._goal_ignored = not any(map(self._depends_on_goal, episodes))
         suspect = self._mismatches.seen
@@ -64,6 +72,8 @@ class RewardCheck:
                     scratch.extra_rewards(self._compare(episode, episode.infos)[2])
             if scratch.depend_on_goal():
                 raise self._disagreement()
+        if saved:
+            self.reward_function.adopt([saved])
 
     def share(self, world: Communicator) -> None:
         """Merges all ranks' findings, and tells the user what is new."""
@@ -83,10 +93,15 @@ class RewardCheck:
             f"warning: {self._task.name}'s compute_reward gave the same reward for every goal that was tried. "
             "Hindsight teaches nothing unless it compares its achieved_goal and desired_goal arguments."
         )
-        name, found = self._task.name, self.reward_function.findings
+        name = self._task.name
+        found = self.reward_function.findings
         applies = {
             slow: self.reward_function.batch_form is None,
             blind: self._goal_ignored,
+            f"warning: {name}'s compute_reward reads {found['late_keys']} from info only rarely, so earlier steps "
+            "lack it and get a usual value. Read it in every call to have it stored from the start.": found[
+                "late_keys"
+            ],
             f"note: {name}'s step adds to compute_reward something that does not seem to depend on the goal, such "
             "as a penalty or noise. Relabelled steps keep that part.": max(found["extra_below"], found["extra_above"])
             > 0,
@@ -98,20 +113,22 @@ class RewardCheck:
         }
         return [note for note, true in applies.items() if true]
 
-    def check(self, episodes: Sequence[Episode], recorded: bool = False) -> None:
+    def check(self, episodes: Sequence[Episode], recorded: bool = False) -> list[Checked]:
         """`recorded` episodes come from elsewhere, and must be like the task's own."""
         reward_function = self.reward_function
         read = set(reward_function.findings["info_keys"])
-        self._checked.clear()
+        checked = []
         for episode in episodes:
             infos: list[Info] = [info_text.WatchedInfo(info, read) for info in episode.infos]
             goals, perfect, steps = self._compare(episode, infos)
-            rewards, extra = steps.computed, np.zeros(len(episode))
+            rewards = steps.computed
+            extra = np.zeros(len(episode))
             if not self._trusting:
                 if recorded and self._mismatches.unusual(steps.difference).mean() > 0.5:
                     raise self._disagreement()
-                rewards, extra = episode.rewards, self._mismatches.extra_rewards(steps)
-            self._checked[id(episode)] = rewards, extra
+                rewards = episode.rewards
+                extra = self._mismatches.extra_rewards(steps)
+            checked.append(Checked(dataclasses.replace(episode, rewards=rewards), extra))
             self._refuse_reliance_on_flags(episode, self._achieved(episode)[-1:], goals[-1:], read)
             agreeing = _close(steps.computed, episode.rewards) | _close(steps.computed, perfect) | (extra != 0)
             self._check_endings(episode, goals, infos, perfect, rewards - extra, agreeing)
@@ -119,18 +136,29 @@ class RewardCheck:
             self._check_batches(episode, goals, perfect, steps.computed)
         if self._mismatches.depend_on_goal():
             raise self._disagreement()
+        return checked
 
-    def pack(self, episode: Episode, columns: Columns) -> Packed:
-        """An episode of the latest audit, as replay stores it."""
-        rewards, extra = self._checked[id(episode)]
-        ending = self._ending(episode, rewards[-1] - extra[-1])
-        packed = columns.pack(dataclasses.replace(episode, rewards=rewards), ending, self._stored_infos(episode))
-        return packed._replace(extra_rewards=np.append(extra, 0).astype(np.float32)) if extra.any() else packed
+    def pack(self, episodes: Sequence[Episode], columns: Columns, world: Communicator) -> list[Packed]:
+        """Checks a cycle's episodes, and readies them for replay with what all ranks have found."""
+        with world.together():
+            checked = self.check(episodes)
+        self.share(world)
+        with world.together():
+            return [self.packed(one, columns) for one in checked]
+
+    def packed(self, checked: Checked, columns: Columns) -> Packed:
+        episode, extra = checked
+        packed = columns.pack(
+            episode, self._ending(episode, episode.rewards[-1] - extra[-1]), self._stored_infos(episode)
+        )
+        return packed._replace(beside={"extra_rewards": np.append(extra, 0)}) if extra.any() else packed
 
     def _ending(self, episode: Episode, last_reward: float) -> Ending:
         if not episode.terminated:
             return Ending.NONE
-        reward_function, achieved, last_info = self.reward_function, self._achieved(episode)[-1:], episode.infos[-1:]
+        reward_function = self.reward_function
+        achieved = self._achieved(episode)[-1:]
+        last_info = episode.infos[-1:]
         if not np.isnan(episode.success).all():
             at_goal = episode.success[-1] == 1
         elif reward_function.trusts_compute_terminated:
@@ -144,14 +172,16 @@ class RewardCheck:
         return self.reward_function.as_goals(episode.observations["achieved_goal"][1:])
 
     def _stored_infos(self, episode: Episode) -> list[str]:
-        keys = self.reward_function.findings["info_keys"]
+        keys = self.reward_function.findings["info_keys"] + self.reward_function.findings["late_keys"]
         return [info_text.encode(info, keys) for info in episode.infos] if keys else []
 
     def _compare(self, episode: Episode, infos: list[Info]) -> tuple[np.ndarray, np.ndarray, Comparison]:
         """The goal that each step's reward was for, what a perfect hit would earn, and how the rewards compare."""
-        reward_function, achieved = self.reward_function, self._achieved(episode)
+        reward_function = self.reward_function
+        achieved = self._achieved(episode)
         desired = reward_function.as_goals(episode.observations["desired_goal"])
-        goals, noisy = desired[:-1].copy(), np.zeros(len(episode), bool)
+        goals = desired[:-1].copy()
+        noisy = np.zeros(len(episode), bool)
         try:
             computed = reward_function.rewards_by_row(achieved, goals, infos)
         except Exception as error:
@@ -167,7 +197,8 @@ class RewardCheck:
             scores = reward_function.rewards_by_row(achieved[[t] * len(others)], others, [infos[t]] * len(others))
             agreeing = _close(scores, episode.rewards[t])
             if agreeing[:3].any():
-                goals[t], computed[t] = others[agreeing.argmax()], scores[agreeing.argmax()]
+                goals[t] = others[agreeing.argmax()]
+                computed[t] = scores[agreeing.argmax()]
             elif agreeing.any() and _close(scores[3:], computed[t]).any():  # a jump, which a dense reward lacks
                 noisy[t] = True
             else:
@@ -194,6 +225,18 @@ class RewardCheck:
         wrappers = " or ".join(f"the wrapper {name}" for name in self._wrappers)
         return f" If {wrappers} changes goals or rewards, give it a matching compute_reward." if wrappers else ""
 
+    def _find_rare_reads(self, episode: Episode) -> None:
+        """Asks about goals at every distance, since hindsight will, and notes which infos the reward reads."""
+        found = self.reward_function.findings
+        achieved = self._achieved(episode)[-1:]
+        offset = self.reward_function.as_goals(episode.observations["desired_goal"][-1:]).astype(float) - achieved
+        goals = self.reward_function.as_goals(np.concatenate([achieved + share * offset for share in _NEAR_MISSES]))
+        read = set(found["info_keys"])
+        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):  # `check` reports a fault
+            infos: list[Info] = [info_text.WatchedInfo(episode.infos[-1], read)] * len(goals)
+            self.reward_function.rewards_by_row(achieved.repeat(len(goals), 0), goals, infos)
+        found["info_keys"] = sorted(read, key=str)
+
     def _depends_on_goal(self, episode: Episode) -> bool:
         achieved = self._achieved(episode)
         with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
@@ -217,7 +260,8 @@ class RewardCheck:
                 )
 
     def _check_batches(self, episode: Episode, goals: np.ndarray, perfect: np.ndarray, computed: np.ndarray) -> None:
-        reward_function, achieved = self.reward_function, self._achieved(episode)
+        reward_function = self.reward_function
+        achieved = self._achieved(episode)
         if reward_function.batch_form is None:
             return
         infos = [info_text.decode(text) for text in self._stored_infos(episode)] or [{}] * len(achieved)
@@ -243,7 +287,8 @@ class RewardCheck:
         agreeing: np.ndarray,
     ) -> None:
         """`rewards` are without their extra parts. Only `agreeing` steps show how low a success can score."""
-        found, achieved = self.reward_function.findings, self._achieved(episode)
+        found = self.reward_function.findings
+        achieved = self._achieved(episode)
         # Without a flag, a step is at its goal if it earns what a perfect hit would.
         at_goal = _close(rewards, perfect) if np.isnan(episode.success).all() else episode.success == 1
         terminated = episode.ends
@@ -264,4 +309,4 @@ class RewardCheck:
 
 
 def _close(first: Any, second: Any) -> np.ndarray:
-    return np.isclose(first, second, rtol=1e-4, atol=1e-5, equal_nan=True)
+    return np.isclose(first, second, rtol=1e-4, atol=1e-5 * min(np.abs(second).max(), 1), equal_nan=True)

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_FEWEST_EPISODES, _FEWEST_DIFFERENCES = 20, 10
+_FEWEST_EPISODES = 20
+_FEWEST_DIFFERENCES = 10
 _ENOUGH_DIFFERENCES = 300  # later, a skilled policy would tie any cost to its distance from the goal
 _MOST_EXPLAINED = 0.6  # the share of the differences' variance that the goal may seem to explain
 
@@ -33,7 +34,8 @@ class Mismatches:
 
     def extra_rewards(self, steps: Comparison) -> np.ndarray:
         """Takes in an episode, and returns the part of each reward that no goal changes."""
-        found, away = self._findings, steps.difference[~steps.at_goal]
+        found = self._findings
+        away = steps.difference[~steps.at_goal]
         found["extra_below"] = float(np.max(-away, initial=found["extra_below"]))
         found["extra_above"] = float(np.max(away, initial=found["extra_above"]))
         found["noisy"] |= bool(steps.noisy.any())
@@ -49,7 +51,8 @@ class Mismatches:
 
     def unusual(self, difference: np.ndarray) -> np.ndarray:
         """Where differences are unlike any that were seen away from the goal."""
-        low, high = -self._findings["extra_below"], self._findings["extra_above"]
+        low = -self._findings["extra_below"]
+        high = self._findings["extra_above"]
         if low > high:
             return difference != 0
         margin = (high - low) / 2 + 1e-4 * max(-low, high)

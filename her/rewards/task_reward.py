@@ -1,4 +1,4 @@
-"""Relabels with a task's own `compute_reward`, in the way that audits of its episodes have shown to be right."""
+"""Relabels with a task's own `compute_reward`, in the way that checks of its episodes have shown to be right."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -9,8 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from her.envs.batch import reset
+from her.envs.task import Task
 from her.errors import HerError, InputError
+from her.policies.entries import plain_array, unflattened
 from her.rewards import infos as info_text
+from her.task_calls import calling_task
 
 Info = dict[str, Any]
 
@@ -23,21 +27,28 @@ _BATCH_FORMS: dict[str, Callable[[list[Info]], Any]] = {
 
 
 class TaskReward:
-    def __init__(self, env: Any, name: str) -> None:
+    def __init__(self, task: Task) -> None:
+        env = task.env
+        name = task.name
         self.name = name
+        self.usual_info: Info = {}  # stands in for an entry that was not stored, since no check saw it read
         self._space: gym.Space = env.observation_space["desired_goal"]
+        self._entries = task.observation_spec.sources.get("desired_goal")
         if not env.has_wrapper_attr("compute_reward"):
             raise InputError(
                 f"{name} has no compute_reward. Hindsight scores each step against other goals with "
                 "compute_reward(achieved_goal, desired_goal, info): add that method."
             )
-        env.reset(seed=0)  # compute_reward may use what reset sets up
+        with calling_task():
+            goal = reset(env, 0)["desired_goal"]  # compute_reward may use what reset sets up
+        self._like = goal if isinstance(goal, Tensor) else None  # a task that gives tensors takes tensors
         self._compute_reward = env.get_wrapper_attr("compute_reward")
         has_method = env.has_wrapper_attr("compute_terminated")
         self._compute_terminated = env.get_wrapper_attr("compute_terminated") if has_method else None
-        # What audits have shown. Entries only grow, so ranks can merge them in any order.
+        # What checks have shown. Entries only grow, so ranks can merge them in any order.
         self.findings: dict[str, Any] = {
             "info_keys": [],  # that the reward reads
+            "late_keys": [],  # that it first read in relabelling
             "wrong_batch_forms": [],
             "success_ends": False,  # an episode terminated at its goal
             "success_continues": False,  # an episode went on from its goal
@@ -52,7 +63,7 @@ class TaskReward:
 
     @property
     def reads_info(self) -> bool:
-        return bool(self.findings["info_keys"])
+        return bool(self.findings["info_keys"] or self.findings["late_keys"])
 
     @property
     def batch_form(self) -> str | None:
@@ -64,9 +75,11 @@ class TaskReward:
         return self.findings["method_ends"] and not self.findings["method_wrong"]
 
     def __call__(self, achieved: Tensor, goal: Tensor, infos: list[str]) -> tuple[Tensor, Tensor | None]:
-        reached, wanted = self.as_goals(achieved.numpy()), self.as_goals(goal.numpy())
+        reached = self.as_goals(achieved.numpy())
+        wanted = self.as_goals(goal.numpy())
         decoded = [info_text.decode(text) for text in infos] or [{}] * len(reached)
-        rewards, ends = self._rewards(reached, wanted, decoded), None
+        rewards = self._rewards(reached, wanted, decoded)
+        ends = None
         if not np.isfinite(rewards).all():
             row = np.argmin(np.isfinite(rewards))
             raise HerError(
@@ -87,26 +100,41 @@ class TaskReward:
             self.findings[name] = sorted(set().union(*values), key=str) if isinstance(own, list) else max(values)
 
     def as_goals(self, rows: np.ndarray) -> np.ndarray:
+        """[n, ...]: as the task's arrays, or flat if its goals are nested or categorical."""
+        if self._entries:
+            return rows.astype(np.float64)
         return rows.astype(self._space.dtype).reshape(-1, *(self._space.shape or ()))
 
     def rewards_by_row(self, achieved: np.ndarray, goals: np.ndarray, infos: list[Info]) -> np.ndarray:
-        return _by_row(self._compute_reward, achieved, goals, infos)
+        return self._by_row(self._compute_reward, achieved, goals, infos)
 
     def terminated_by_row(self, achieved: np.ndarray, goals: np.ndarray, infos: list[Info]) -> np.ndarray:
         """Never batched: gymnasium-robotics' tasks return one scalar for a whole batch."""
-        return _by_row(self._compute_terminated, achieved, goals, infos) != 0
+        return self._by_row(self._compute_terminated, achieved, goals, infos) != 0
 
     def rewards_in_batch(self, form: str, achieved: np.ndarray, goals: np.ndarray, infos: list[Info]) -> np.ndarray:
-        rewards = self._compute_reward(achieved.copy(), goals.copy(), _BATCH_FORMS[form](infos))
-        return np.array(rewards, np.float64).reshape(len(achieved))
+        with calling_task():
+            rewards = self._compute_reward(self._for_task(achieved), self._for_task(goals), _BATCH_FORMS[form](infos))
+        return plain_array(rewards, np.float64).reshape(len(achieved))
 
     def _rewards(self, achieved: np.ndarray, goals: np.ndarray, infos: list[Info]) -> np.ndarray:
         if form := self.batch_form:
             with contextlib.suppress(Exception):  # rows are the reference: a real fault shows there
                 return self.rewards_in_batch(form, achieved, goals, infos)
-        return self.rewards_by_row(achieved, goals, infos)
+        # Some rewards read an entry only in rare cases. From then on it is stored; older steps get a usual value.
+        read = set(self.findings["info_keys"])
+        usual = {key: value for key, value in self.usual_info.items() if key not in read}
+        rewards = self.rewards_by_row(achieved, goals, [info_text.WatchedInfo(usual | info, read) for info in infos])
+        late = read - set(self.findings["info_keys"])
+        self.findings["late_keys"] = sorted(late.union(self.findings["late_keys"]), key=str)
+        return rewards
 
+    def _by_row(self, method: Any, achieved: np.ndarray, goals: np.ndarray, infos: list[Info]) -> np.ndarray:
+        rows = zip(map(self._for_task, achieved), map(self._for_task, goals), infos, strict=True)
+        with calling_task():
+            return np.array([plain_array(method(*row), np.float64).item() for row in rows])
 
-def _by_row(method: Any, achieved: np.ndarray, goals: np.ndarray, infos: list[Info]) -> np.ndarray:
-    rows = zip(achieved.copy(), goals.copy(), infos, strict=True)
-    return np.array([np.asarray(method(*row), np.float64).item() for row in rows])
+    def _for_task(self, goals: np.ndarray) -> Any:
+        """A copy, in the form that the task's own goals have."""
+        own = unflattened(self._entries, goals) if self._entries else goals.copy()
+        return own if self._like is None else self._like.new_tensor(own)

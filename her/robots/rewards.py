@@ -5,19 +5,22 @@ from typing import Any
 
 def robot_scores(xp: Any, env: Any, achieved: Any, goal: Any) -> tuple[Any, Any]:
     """Rewards and success [n] for float64 goals [n, size]. `xp` is numpy or torch."""
-    sparse, is_pose = env.reward_type == "sparse", hasattr(env, "rotation_threshold")
+    sparse = env.reward_type == "sparse"
+    is_pose = hasattr(env, "rotation_threshold")
     if not is_pose:
         distance = _distance(xp, achieved, goal)
         rewards = (distance <= env.distance_threshold) * 1.0 - 1.0 if sparse else -distance
         return rewards, distance < env.distance_threshold
-    rotation, wanted = achieved[:, 3:], goal[:, 3:]
+    rotation = achieved[:, 3:]
+    wanted = goal[:, 3:]
     if env.ignore_z_target_rotation:
         rotation = _quaternion(xp, *_euler_angles(xp, rotation)[:2], _euler_angles(xp, wanted)[2])
     cost = 2 * xp.arccos((rotation * wanted).sum(1).clip(-1.0, 1.0))
     success = cost < env.rotation_threshold
     if env.target_position != "ignore":
         distance = _distance(xp, achieved[:, :3], goal[:, :3])
-        cost, success = 10.0 * distance + cost, success & (distance < env.distance_threshold)
+        cost = 10.0 * distance + cost
+        success = success & (distance < env.distance_threshold)
     return success * 1.0 - 1.0 if sparse else -cost, success
 
 
@@ -29,8 +32,11 @@ def _distance(xp: Any, first: Any, second: Any) -> Any:
 def _euler_angles(xp: Any, quaternion: Any) -> tuple[Any, Any, Any]:
     """The angles of R = Rx Ry Rz, gymnasium-robotics' convention."""
     w, x, y, z = (quaternion / _distance(xp, quaternion, 0)[:, None]).T
-    r00, r01, r02 = 1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)
-    r12, r22 = 2 * (y * z - w * x), 1 - 2 * (x * x + y * y)
+    r00 = 1 - 2 * (y * y + z * z)
+    r01 = 2 * (x * y - w * z)
+    r02 = 2 * (x * z + w * y)
+    r12 = 2 * (y * z - w * x)
+    r22 = 1 - 2 * (x * x + y * y)
     return xp.arctan2(-r12, r22), xp.arctan2(r02, xp.hypot(r12, r22)), xp.arctan2(-r01, r00)
 
 

@@ -12,7 +12,7 @@ import mujoco
 import numpy as np
 
 from her.policies.observations import Observations
-from her.robots import upstream
+from her.robots import stability, upstream
 from her.robots.rewards import robot_scores
 from her.stepping import Step
 
@@ -62,10 +62,14 @@ class Simulator:
         numbers = copies.tolist()
         self._advance([self._copies[number] for number in numbers], actions)
         observation, achieved = self._observe(numbers)
-        goals, never = self._goals.take(copies, 0), self._never[: len(numbers)]
+        goals = self._goals.take(copies, 0)
+        never = self._never[: len(numbers)]
         rewards, success = robot_scores(np, self._env, achieved, goals)
         observations = {"observation": observation, "achieved_goal": achieved, "desired_goal": goals}
         return Step(observations, rewards, never, never, success.astype(float))
+
+    def unstable(self, copy: int) -> bool:
+        return stability.take_warnings(self._copies[copy])
 
     def close(self) -> None:
         self._env.close()
@@ -95,7 +99,9 @@ class FetchSimulator(Simulator):
         self._jacobians = np.zeros((3, 3, model.nv))
         self._dt = env.n_substeps * model.opt.timestep
         # The observation's layout, with placeholders for what `_observe` computes.
-        grip, fingers, unset = self._at["site_xpos"][self._grip], self._robot_qpos[-2:], np.zeros(3, int)
+        grip = self._at["site_xpos"][self._grip]
+        fingers = self._robot_qpos[-2:]
+        unset = np.zeros(3, int)
         parts = [grip, fingers, unset]
         if self._object is not None:
             position = self._at["site_xpos"][self._object]
@@ -103,7 +109,9 @@ class FetchSimulator(Simulator):
         self._places = np.concatenate([*parts, self._robot_qvel[-2:]])
 
     def _advance(self, copies: list[Any], actions: np.ndarray) -> None:
-        model, substeps, blocked = self._model, self._env.n_substeps, self._env.block_gripper
+        model = self._model
+        substeps = self._env.n_substeps
+        blocked = self._env.block_gripper
         moves = (actions[:, :3] * 0.05).astype(np.float64)
         for data, move, grip in zip(copies, moves, actions[:, 3].tolist(), strict=True):
             if len(self._actuated):
@@ -119,8 +127,10 @@ class FetchSimulator(Simulator):
                 mujoco.mj_comPos(model, data)
 
     def _observe(self, numbers: list[int]) -> tuple[np.ndarray, np.ndarray]:
-        model, (grip_linear, object_linear, object_angular) = self._model, self._jacobians
-        copies, speeds = [self._copies[number] for number in numbers], np.empty((len(numbers), 3, 3))
+        model = self._model
+        (grip_linear, object_linear, object_angular) = self._jacobians
+        copies = [self._copies[number] for number in numbers]
+        speeds = np.empty((len(numbers), 3, 3))
         for data, out in zip(copies, speeds, strict=True):
             mujoco.mj_jacSite(model, data, grip_linear, None, self._grip)
             if self._object is not None:
@@ -141,7 +151,8 @@ class FetchSimulator(Simulator):
 
 def _euler_angles(matrices: np.ndarray) -> np.ndarray:
     """The stock `mat2euler` of flat matrices [n, 9], in few calls."""
-    sines, cosines = matrices.take([5, 2, 1], 1), matrices.take([8, 8, 0], 1)
+    sines = matrices.take([5, 2, 1], 1)
+    cosines = matrices.take([8, 8, 0], 1)
     cosines[:, 1] = np.sqrt(cosines[:, 0] ** 2 + sines[:, 0] ** 2)
     if cosines[:, 1].min() < 1e-12:  # gimbal lock
         from gymnasium_robotics.utils.rotations import mat2euler
@@ -155,9 +166,11 @@ class HandSimulator(Simulator):
         from gymnasium_robotics.envs.shadow_dexterous_hand.reach import FINGERTIP_SITE_NAMES
 
         super().__init__(env)
-        model, parts = self._model, [self._robot_qpos, self._robot_qvel]
+        model = self._model
+        parts = [self._robot_qpos, self._robot_qvel]
         low, high = model.actuator_ctrlrange.T
-        self._centre, self._reach = (high + low) / 2.0, (high - low) / 2.0
+        self._centre = (high + low) / 2.0
+        self._reach = (high - low) / 2.0
         if hasattr(env, "rotation_threshold"):
             joint = model.joint("object:joint")
             parts += [self._at["qvel"][joint.dofadr[0] :][:6], self._at["qpos"][joint.qposadr[0] :][:7]]
@@ -173,7 +186,8 @@ class HandSimulator(Simulator):
         self._places = np.concatenate(parts)
 
     def _advance(self, copies: list[Any], actions: np.ndarray) -> None:
-        model, substeps = self._model, self._env.n_substeps
+        model = self._model
+        substeps = self._env.n_substeps
         # MuJoCo clamps controls to their range, as the stock task does beforehand.
         for data, control in zip(copies, self._centre + actions * self._reach, strict=True):
             data.ctrl = control

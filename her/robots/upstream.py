@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import sys
 import types
 from typing import Any
 
@@ -67,6 +68,8 @@ def mend_pen_distance() -> bool:
 
 def forget_last_episode(env: Any) -> None:
     """HandManipulate's reset keeps the solver's warm start, so a seed alone would not fix an episode."""
+    if "gymnasium_robotics" not in sys.modules:
+        return
     import mujoco
     from gymnasium_robotics.envs.shadow_dexterous_hand import MujocoManipulateEnv
 

@@ -10,19 +10,23 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from her import storage
-from her.algos import Algorithm
+from her.agents.cycle import Agent
 from her.engine.comm import Communicator
 from her.policies.policy import FILE_NAME as POLICY_FILE
 from her.policies.policy import Policy
 from her.storage import State
 
 FORMAT_VERSION = 1
-FOLDER, _DRAFT, _PREVIOUS = "checkpoint", ".checkpoint.new", ".checkpoint.old"
-RUN_FILE, _ALGORITHM = "run.safetensors", "algorithm.safetensors"
+FOLDER = "checkpoint"
+_DRAFT = ".checkpoint.new"
+_PREVIOUS = ".checkpoint.old"
+RUN_FILE = "run.safetensors"
+_ALGORITHM = "algorithm.safetensors"
 
 
-def save(folder: Path, world: Communicator, algorithm: Algorithm, policy: Policy, run: State) -> None:
-    draft, chunks = folder / _DRAFT, []
+def save(folder: Path, world: Communicator, algorithm: Agent, policy: Policy, run: State) -> None:
+    draft = folder / _DRAFT
+    chunks = []
     try:
         with world.together():
             if world.rank == 0:
@@ -47,7 +51,8 @@ def save(folder: Path, world: Communicator, algorithm: Algorithm, policy: Policy
 
 def load(folder: Path) -> tuple[State, State] | None:
     """The run's and the algorithm's state, or None if the run ended before its first checkpoint."""
-    current, previous = folder / FOLDER, folder / _PREVIOUS
+    current = folder / FOLDER
+    previous = folder / _PREVIOUS
     with storage.writing(folder):
         if previous.exists() and not current.exists():  # killed between the two renames
             previous.rename(current)
@@ -56,14 +61,14 @@ def load(folder: Path) -> tuple[State, State] | None:
     return (_read(current / RUN_FILE), _read(current / _ALGORITHM)) if current.exists() else None
 
 
-def load_experience(folder: Path, world: Communicator, algorithm: Algorithm, run: State) -> None:
+def load_experience(folder: Path, world: Communicator, algorithm: Agent, run: State) -> None:
     for index, owner in run["chunks"]:
         with world.together():
             chunk = _read(folder / FOLDER / _chunk_name(index, owner)) if world.rank == 0 else {}
         algorithm.absorb(world.broadcast(chunk), owner)
 
 
-def _experience(world: Communicator, algorithm: Algorithm) -> Iterator[tuple[int, int, State]]:
+def _experience(world: Communicator, algorithm: Agent) -> Iterator[tuple[int, int, State]]:
     """Brings every rank's chunks to rank 0, one at a time."""
     own = algorithm.experience()
     for owner in range(world.size):
@@ -78,7 +83,9 @@ def _experience(world: Communicator, algorithm: Algorithm) -> Iterator[tuple[int
 
 
 def _swap_in(folder: Path) -> None:
-    current, draft, previous = folder / FOLDER, folder / _DRAFT, folder / _PREVIOUS
+    current = folder / FOLDER
+    draft = folder / _DRAFT
+    previous = folder / _PREVIOUS
     with storage.writing(current):
         storage.sync_folder(draft)
         if current.exists():

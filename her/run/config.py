@@ -1,6 +1,5 @@
 """A run's settings, from flags, a config file and a preset, in that order of rank."""
 
-import dataclasses
 import fnmatch
 import json
 import os
@@ -13,11 +12,11 @@ from typing import Any, Literal
 
 import tomli_w
 
-from her import algos, plugins, storage
+from her import algos, config_file, limits
+from her.config_file import read_config
 from her.errors import InputError, suggestion
 from her.settings import Spec, as_table, parse_all, setting, specs
 
-FORMAT_VERSION = 2
 FACTORY = "<factory>"  # stands for a Python callable, which no file can hold
 
 
@@ -25,12 +24,14 @@ FACTORY = "<factory>"  # stands for a Python callable, which no file can hold
 class RunSettings:
     env: str = setting("", "a Gymnasium id, module:Id for your own task, or a PettingZoo module")
     env_kwargs: dict[str, Any] = setting({}, "keyword arguments for the task")
-    wrapper: list[str] = setting([], "module:Name of a wrapper for the task; repeat it for several, innermost first")
+    wrapper: list[str] = setting([], "a wrapper for the task; repeat it for several, innermost first", part=True)
+    all_inputs: bool = setting(True, "give the policy a goal task's other keys, and discrete entries as categories")
     max_episode_steps: int | None = setting(None, "time limit; auto is the task's own", low=1)
     algo: Literal["ddpg-her", "td3", "sac", "tqc", "ppo", "reinforce", "ddpg", "dqn", "hdqn", "maddpg"] = setting(
-        "ddpg-her", "the algorithm"
+        "ddpg-her", "the algorithm", part=True
     )
     preset: str = setting("default", "the recipe: default or paper")
+    label: str = setting("", "the run's name in plots and tables; runs with different labels never merge")
     steps: int = setting(200_000, "training steps in all, summed over ranks", low=1)
     seed: int = setting(0, "fixes every random stream of the run", low=0)
     eval_every: int = setting(10_000, "steps between evaluations", low=1)
@@ -41,11 +42,16 @@ class RunSettings:
     stop_at_return: float | None = setting(None, "stop once evaluations in a row reach this mean return", unset="off")
     stop_streak: int = setting(2, "how many evaluations in a row a stop needs", low=1)
     best_by: Literal["mean", "mean-minus-std"] = setting("mean", "the return that picks the best policy, after success")
-    checkpoint_every: int | None = setting(None, "steps between checkpoints; auto is every few minutes", low=1)
+    checkpoint_every: int | None = setting(None, "steps between checkpoints; auto is every three minutes", low=1)
+    track: Literal["wandb", "mlflow"] | None = setting(None, "an experiment tracker to log to", unset="off")
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "where the learner runs")
-    cuda_graphs: bool = setting(False, "capture the update as CUDA graphs (unverified on a GPU)")
+    cuda_graphs: bool = setting(False, "capture the update as CUDA graphs")
+    cuda_aware_mpi: bool | None = setting(None, "hand GPU memory to MPI; auto only if the library vouches for it")
     learners: int | None = setting(None, "ranks that learn, while the others roll out", low=1, unset="all")
     threads: int = setting(1, "torch threads on each rank", low=1, high=1024)
+    rank_timeout: float | None = setting(
+        300.0, "end the job if another host is silent for this many seconds", low=2, unset="off"
+    )
     simulator: Literal["auto", "stock"] = setting("auto", "auto batches Fetch and Hand")
     copies: int | None = setting(None, "instances of the task on each rank; auto tests what it bears", low=1, high=1024)
     progress: Literal["auto", "bar", "plain"] = setting("auto", "auto is a bar on a terminal")
@@ -54,17 +60,18 @@ class RunSettings:
 # These leave stored weights and experience valid, so a resume may change them.
 CHANGEABLE = frozenset(
     {"steps", "eval_every", "eval_episodes", "stop_at_success", "stop_at_return", "stop_streak", "checkpoint_every"}
-    | {"device", "cuda_graphs", "learners", "threads", "simulator", "copies", "progress"}
+    | {"device", "cuda_graphs", "cuda_aware_mpi", "learners", "threads", "rank_timeout", "simulator", "copies"}
+    | {"progress", "label", "track"}
 )
 
 
 def known_settings(algo: Any = None) -> dict[str, Spec]:
     own = specs(RunSettings)
-    return own | specs(algos.module(own["algo"].parse(algo or RunSettings.algo)).Settings)
+    return own | specs(algos.find(own["algo"].parse(algo or RunSettings.algo)).Settings)
 
 
 def every_setting() -> dict[str, Spec]:
-    """Of all algorithms. Where several have a name, the earliest describes it."""
+    """Of all built-in algorithms. Where several have a name, the earliest describes it."""
     found: dict[str, Spec] = {}
     for algo in specs(RunSettings)["algo"].choices:
         found |= {name: spec for name, spec in known_settings(algo).items() if name not in found}
@@ -78,7 +85,8 @@ def parse_for(algo: Any, values: dict[str, Any]) -> dict[str, Any]:
             raise InputError(
                 f"{name} is not a setting of {algo or RunSettings.algo}. Choose another --algo, or leave it out."
             )
-    return parse_all(values, known)
+    parsed = parse_all(values, known)
+    return {name: _as_stored(name, value) if isinstance(value, dict) else value for name, value in parsed.items()}
 
 
 class Config:
@@ -102,19 +110,17 @@ class Config:
         out = out if out is not None or resume is not None else named
         self.out = None if out is None else Path(str(out)).expanduser()
         self.resume = None if resume is None else Path(resume).expanduser()
+        # A run's file holds the delay that went with its own start, not with this one.
+        if settings.get("init_from") and values.get("init_from") == "off" and values.get("actor_delay") == 0:
+            del values["actor_delay"]
         values |= settings | ({} if env is None else {"env": FACTORY if self.factory else env})
         values = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in values.items()}
-        if "wrapper" in values:
-            values["wrapper"] = plugins.names_of(values["wrapper"])
         if self.resume:  # the algorithm is not known until the folder is read, so its settings are checked then
-            later = {
-                name: values.pop(name) for name in values.keys() & every_setting().keys() - specs(RunSettings).keys()
-            }
-            self.given = parse_all(values, every_setting()) | later
+            own = {name: values.pop(name) for name in values.keys() & specs(RunSettings).keys()}
+            self.given = parse_all(own, specs(RunSettings)) | values
         else:
             self.given = parse_for(values.get("algo"), values)
-        if "env_kwargs" in self.given:
-            self.given["env_kwargs"] = _as_stored(self.given["env_kwargs"])
+        self.typed = settings.keys() & self.given.keys()  # as against those that the file gave
         if self.resume is None and not self.given.get("env"):
             raise InputError("No task was given. Pass --env (`her tasks` lists ids), or --resume a run folder.")
         if self.resume and self.out and self.out.resolve() != self.resume.resolve():
@@ -132,29 +138,29 @@ class Config:
 
 def stated_values(given: dict[str, Any], task_id: str | None) -> dict[str, Any]:
     """The user's values over the preset's. `task_id` selects the preset's tables for that task."""
-    algo, preset = given.get("algo", RunSettings.algo), given.get("preset", RunSettings.preset)
-    values = preset_values(algo, preset, task_id)
-    if "effector" in given:  # the two spell one thing
-        values.pop("gripper_index", None)
-    return parse_all(values | given, known_settings(algo))
+    algo = given.get("algo", RunSettings.algo)
+    preset = given.get("preset", RunSettings.preset)
+    return parse_all(preset_values(algo, preset, task_id) | given, known_settings(algo))
 
 
-def split(values: dict[str, Any]) -> tuple[RunSettings, Any]:
-    """The run's and the algorithm's settings."""
-    names = {field.name for field in dataclasses.fields(RunSettings)}
-    run = RunSettings(**{name: value for name, value in values.items() if name in names})
-    return run, algos.module(run.algo).Settings(**{name: value for name, value in values.items() if name not in names})
+def run_settings_in(values: dict[str, Any]) -> RunSettings:
+    return RunSettings(**{name: value for name, value in values.items() if name in specs(RunSettings)})
+
+
+def algorithm_settings_in(values: dict[str, Any]) -> Any:
+    own = {name: value for name, value in values.items() if name not in specs(RunSettings)}
+    return algos.find(values.get("algo", RunSettings.algo)).Settings(**own)
 
 
 def resolve(given: dict[str, Any], task_id: str | None) -> tuple[RunSettings, Any]:
-    return split(stated_values(given, task_id))
+    """The run's and the algorithm's settings, without a probe."""
+    values = stated_values(given, task_id)
+    return run_settings_in(values), algorithm_settings_in(values)
 
 
 def preset_values(algo: str, preset: str, task_id: str | None) -> dict[str, Any]:
-    files = {
-        file.name.removesuffix(".toml"): file
-        for file in (resources.files("her") / "presets" / algos.module(algo).PRESETS).iterdir()
-    }
+    folder = resources.files("her") / "presets" / algos.presets(algo)
+    files = {file.name.removesuffix(".toml"): file for file in folder.iterdir()}
     if preset not in files:
         raise InputError(
             f"preset must be one of {', '.join(sorted(files))}, not {preset!r}.{suggestion(preset, files)}"
@@ -166,38 +172,23 @@ def preset_values(algo: str, preset: str, task_id: str | None) -> dict[str, Any]
     return values
 
 
-def read_config(path: Path) -> dict[str, Any]:
-    try:
-        raw = path.read_bytes()
-        table = tomllib.loads(raw.decode(json.detect_encoding(raw)))  # UTF-8, -16 or -32, with a BOM or without
-    except OSError as error:
-        raise InputError(f"Cannot read the config file {path}: {error.strerror}. Check the path.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 or UTF-16 text ({error.reason}). Save it as UTF-8.") from error
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(
-            f"{path} is not valid TOML: {error}. Write lines such as gamma = 0.98, with text in quotes "
-            "(single ones around a Windows path)."
-        ) from error
-    version = table.pop("format_version", FORMAT_VERSION)
-    storage.check_version(path, version, FORMAT_VERSION)
-    # A version 1 run wrote out all its settings, and had no probe to add others.
-    if str(version) == "1" and {"gripper_index", "min_std", "reach_distance"} <= table.keys():
-        table = {"probe": False, "average_share": 0} | table
-    return {name.replace("-", "_"): value for name, value in table.items()}
-
-
 def config_text(run: RunSettings, algorithm: Any) -> str:
     # The folder's own path is left out, so the file stays true when the folder moves.
-    return tomli_w.dumps({"format_version": FORMAT_VERSION} | as_table(run, algorithm))
+    return tomli_w.dumps({"format_version": config_file.FORMAT_VERSION} | as_table(run, algorithm))
 
 
-def _as_stored(kwargs: dict[str, Any]) -> dict[str, Any]:
+def _as_stored(name: str, kwargs: dict[str, Any]) -> dict[str, Any]:
     """The arguments as a resume or an evaluation will read them back."""
+    if limits.too_deep([kwargs]):
+        raise InputError(f"{name} nests deeper than the limit of {limits.NESTING} levels. Flatten it.")
     try:
-        return json.loads(json.dumps(tomllib.loads(tomli_w.dumps(kwargs))))
+        text = tomli_w.dumps(kwargs)
+        stored = json.loads(json.dumps(tomllib.loads(text)))
     except TypeError as error:
         raise InputError(
-            f"env_kwargs must hold only numbers, text, booleans, lists and tables, so that they can be saved "
-            f"({error}). Set other values where the task is registered, or in a factory."
+            f"{name} must hold only numbers, text, booleans, lists and tables, so that they can be saved "
+            f"({error}). Set other values in your own code, as in a factory."
         ) from error
+    if len(text) > limits.CONFIG_BYTES / 2:
+        raise InputError(f"{name} is too large for a config file of {limits.CONFIG_BYTES:,} bytes. Pass a file's path.")
+    return stored

@@ -10,7 +10,8 @@ from her.run.metrics import Row
 from her.seeding import Purpose, episode_seeds
 
 _CHECK_STEPS = 30
-_PATIENCE_STEPS, _PATIENCE_UPDATES = 1000, 200
+_PATIENCE_STEPS = 1000
+_PATIENCE_UPDATES = 200
 _RARELY = 0.03  # of episodes
 _AT_CLIP = 0.1  # of the clip's size, so a clip at 0, where a good Q belongs, never counts
 
@@ -51,7 +52,7 @@ def missing_flag_warning(task: Task) -> str | None:
     if task.observation_spec.form != "goal" or not task.env.has_wrapper_attr("compute_reward"):
         return None
     episodes = task.random_episodes(1, min(task.horizon, _CHECK_STEPS))
-    threshold = scale.success_threshold(task.env, episodes[0], scale.goal_distance(episodes))
+    threshold = scale.success_threshold(task, episodes[0], scale.goal_distance(episodes))
     if threshold is None:
         return None
     return (
@@ -67,11 +68,12 @@ class Warnings:
 
     def check(self, row: Row, q_range: tuple[float, float] | None) -> None:
         """Takes each new row of metrics, and the range that the critic's targets are clipped to."""
-        moved, q = row.get("moved_share"), row.get("mean_q")
+        moved = row.get("moved_share")
+        q = row.get("mean_q")
         if (row["success_rate"] or 0) >= 0.5 or (row["steps"] or 0) < _PATIENCE_STEPS:
             return
         if moved is not None and moved < _RARELY:
-            self._once(
+            self.once(
                 "untouched",
                 f"warning: the object is almost never touched: the achieved goal moved in {moved:.0%} of recent "
                 "episodes, so hindsight has nothing to teach. Name the effector's columns with --effector, start the "
@@ -80,14 +82,14 @@ class Warnings:
         if q is not None and q_range and (row["updates"] or 0) >= _PATIENCE_UPDATES:
             low, high = q_range
             if any(abs(q - clip) < _AT_CLIP * abs(clip) for clip in q_range):
-                self._once(
+                self.once(
                     "clipped",
                     f"warning: mean Q is {q:.3g}, at its clip of {low:.3g} to {high:.3g}, so the critic tells the "
                     "actor little. Widen or leave out --return-min and --return-max. If they are not set, goals are "
                     "never reached or always held: see relabelled_success in metrics.csv.",
                 )
 
-    def _once(self, kind: str, message: str) -> None:
+    def once(self, kind: str, message: str) -> None:
         if kind not in self._told:
             self._told.add(kind)
             self._world.note(message)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from her.engine.comm import Communicator, world
@@ -34,11 +35,10 @@ SEED = Spec("seed", int, (), False, "chooses the episodes", low=0)
 
 def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
     """The 95% Wilson score interval."""
-    z = 1.959963984540054
-    centre = successes + z * z / 2
-    spread = z * math.sqrt(successes * (trials - successes) / trials + z * z / 4)
-    low, high = ((centre + sign * spread) / (trials + z * z) for sign in (-1, 1))
-    return low if successes else 0.0, high if successes < trials else 1.0
+    from scipy.stats import binomtest
+
+    low, high = binomtest(successes, trials).proportion_ci(method="wilson")
+    return float(low), float(high)
 
 
 def mean_interval(values: Sequence[float]) -> list[float] | None:
@@ -52,23 +52,31 @@ def mean_interval(values: Sequence[float]) -> list[float] | None:
 
 
 def _summary(episode: Episode) -> dict[str, Any]:
-    seen, distance = episode.observations, None
+    seen = episode.observations
+    distance = None
+    goals = {}
     if tuple(seen) == GOAL_KEYS:
         distance = float(np.linalg.norm((seen["achieved_goal"][-1] - seen["desired_goal"][-1]).ravel()))
+        goals = {"goal": seen["desired_goal"][-1].ravel().tolist()}
     return {
         "seed": episode.seed,
         "success": None if np.isnan(episode.success).all() else bool(episode.success[-1] == 1),
         "return": float(episode.rewards.sum()),
         "final_distance": distance,
         "steps": len(episode),
-    }
+    } | goals
 
 
 def _diagnostics(episode: Episode, policy: Policy) -> dict[str, float]:
     """The episode's share of actions at their bounds, and its means of the numbers in `info`."""
     values = {}
+    if tuple(episode.observations) == GOAL_KEYS and not np.isnan(episode.success).all():
+        goals = episode.observations["desired_goal"]
+        if (goals != goals[0]).any():  # the last step's flag then says little
+            values["success_at_any_step"] = float((episode.success == 1).any())
     if (action_spec := policy.action_specs.get("action")) and not action_spec.discrete:
-        centre, reach = (action_spec.high + action_spec.low) / 2, (action_spec.high - action_spec.low) / 2
+        centre = (action_spec.high + action_spec.low) / 2
+        reach = (action_spec.high - action_spec.low) / 2
         values["saturated_share"] = float((np.abs(episode.actions - centre) > _SATURATED * reach).mean())
     numbers = collections.defaultdict(list)
     for info in episode.infos:
@@ -98,34 +106,53 @@ def measure(
     returns = [record["return"] for record in records]
     return {
         "success_rate": successes / len(records) if flagged else None,
-        "interval": list(wilson_interval(successes, len(records))) if flagged else None,
         "episodes": len(records),
         "mean_return": float(np.mean(returns)),
         "std_return": float(np.std(returns)),
-        "return_interval": mean_interval(returns),
         "per_episode": list(records),
         "diagnostics": _means(distances) | _means(details),
     }
 
 
+def switching_goals_note(measured: dict[str, Any]) -> str | None:
+    if "success_at_any_step" not in measured["diagnostics"]:
+        return None
+    return (
+        "note: the task sets a new goal within an episode, and success is read at the last step, so the success rate "
+        "may stay near 0 however good the policy is. Go by the mean return, or let an episode keep one goal."
+    )
+
+
+def with_intervals(measured: dict[str, Any]) -> dict[str, Any]:
+    """What `measure` gave, as it is reported. SciPy takes a while to import, so training leaves these out."""
+    records = measured["per_episode"]
+    rate = measured["success_rate"]
+    interval = None if rate is None else list(wilson_interval(round(rate * len(records)), len(records)))
+    intervals = {"interval": interval, "return_interval": mean_interval([record["return"] for record in records])}
+    return {name: value for name, value in (intervals | measured).items() if name != "diagnostics"}
+
+
 def evaluate(
-    policy: str | os.PathLike[str],
-    env: str | Factory | None = None,
+    policy: Policy | str | os.PathLike[str],
+    env: str | Factory | gym.Env | None = None,
     *,
     episodes: int = 100,
     seed: int = 0,
     env_kwargs: dict[str, Any] | None = None,
     wrapper: Any = None,
+    actor: Any = None,
 ) -> dict[str, Any]:
-    """Evaluates a saved policy on the stock environment. Returns what `her eval --json` prints."""
+    """Evaluates a policy on the stock environment. Returns what `her eval --json` prints."""
     ranks = world()
     with ranks.ending_job_on_failure():
         with ranks.together():
-            episodes, seed = EPISODES.parse(episodes), SEED.parse(seed)
-        loaded, task = open_trained(policy, env, env_kwargs, ranks, wrapper)
+            episodes = EPISODES.parse(episodes)
+            seed = SEED.parse(seed)
+        loaded, task = open_trained(policy, env, env_kwargs, ranks, wrapper, actor)
         with contextlib.closing(task):
             result = measure(loaded, task.envs, task.horizon, episode_seeds(episodes, seed, Purpose.EVALUATION), ranks)
-    del result["diagnostics"]
     if result["success_rate"] is None:
         ranks.note(NO_FLAG)
-    return {"env": task.name, "seed": seed, "policy_steps": loaded.origin.get("steps")} | result
+    if note := switching_goals_note(result):
+        ranks.note(note)
+    return {"env": task.name, "seed": seed, "policy_steps": loaded.origin.get("steps")} | with_intervals(result)

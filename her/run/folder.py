@@ -7,9 +7,9 @@ import re
 import shlex
 from pathlib import Path
 
+from her.config_file import FILE_NAME as CONFIG
 from her.errors import InputError
 
-CONFIG = "config.toml"
 _LOCK = ".lock"
 
 
@@ -47,6 +47,14 @@ class RunFolder:
         if not (path / CONFIG).is_file():
             raise InputError(f"There is no run to resume in {path}: it has no {CONFIG}. Start one with --out.")
         return cls(path)
+
+    @classmethod
+    def in_use(cls, path: Path) -> bool:
+        try:
+            cls(path).release()
+        except InputError as error:
+            return isinstance(error.__cause__, BlockingIOError)
+        return False
 
     def release(self) -> None:
         self._lock.close()

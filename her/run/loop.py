@@ -8,19 +8,19 @@ import time
 from pathlib import Path
 
 from her import storage
-from her.algos import Algorithm
+from her.agents.cycle import Agent
 from her.engine.comm import Communicator
 from her.envs.task import Task
-from her.errors import InputError, Interrupted
-from her.policies.loading import load_policy
-from her.policies.policy import FILE_NAME as POLICY_FILE
+from her.errors import Interrupted
 from her.policies.policy import Policy
 from her.run import checkpoint
+from her.run.callback import Callback, Progress
 from her.run.config import FACTORY, RunSettings
 from her.run.diagnostics import Warnings, missing_flag_warning
-from her.run.evaluation import NO_FLAG, measure
-from her.run.metrics import MetricsLog, Row
-from her.run.progress import Progress
+from her.run.display import Display
+from her.run.evaluation import NO_FLAG, measure, switching_goals_note
+from her.run.metrics import Row
+from her.run.outputs import Outputs
 from her.run.signals import StopSignals
 from her.seeding import Purpose, episode_seeds
 from her.storage import State
@@ -34,49 +34,53 @@ class Loop:
         self,
         settings: RunSettings,
         task: Task,
-        algorithm: Algorithm,
+        algorithm: Agent,
         world: Communicator,
         folder: Path,
         saved: State,
         launched: float,
+        outputs: Outputs | None,
+        callback: Callback | None,
     ) -> None:
-        """`saved` is a checkpoint's record of the run, or that of a run about to start."""
+        """`saved` is a checkpoint's record of the run, or that of a run about to start. Rank 0 has `outputs`."""
         self.rows: list[Row] = list(saved["rows"])
-        self._settings, self._task, self._algorithm, self._world = settings, task, algorithm, world
-        self._folder, self._saved = folder, saved
+        self._settings = settings
+        self._task = task
+        self._algorithm = algorithm
+        self._world = world
+        self._folder = folder
+        self._saved = saved
+        self._outputs = outputs
+        self._callback = callback
         self._zero_time = launched - saved["seconds"]
         self._checkpoint_due = time.monotonic() + _CHECKPOINT_SECONDS
-        self._best = self._stored_best()
         self._warnings = Warnings(world)
-        self._log: MetricsLog | None = None
-        self._progress: Progress | None = None
+        self._display: Display | None = None
 
     def run(self, signals: StopSignals, extended: bool) -> None:
         """`extended` says that the total was changed, which goes on past an earlier stop at success."""
-        settings, algorithm, world = self._settings, self._algorithm, self._world
+        settings = self._settings
+        algorithm = self._algorithm
+        world = self._world
+        if algorithm.steps >= settings.steps or (self._succeeded() and not extended):
+            world.note("This run has finished. To extend it, give a new total with --steps.")
+            return
         with contextlib.ExitStack() as stack:
-            with world.together():
-                if world.rank == 0:
-                    self._log = MetricsLog(self._folder, self.rows)
-            if algorithm.steps >= settings.steps or (self._succeeded() and not extended):
-                world.note("This run has finished. To extend it, give a new total with --steps.")
-                return
             if world.rank == 0:
-                self._progress = Progress(settings.progress, algorithm.steps, settings.steps)
-                stack.callback(self._progress.close)
+                self._display = Display(settings.progress, algorithm.steps, settings.steps)
+                stack.callback(self._display.close)
             finished = False
             while not finished:
                 before = algorithm.steps
                 algorithm.cycle()
-                if self._progress:
-                    self._progress.advance(algorithm.steps)
-                finished, first_evaluation = algorithm.steps >= settings.steps, False
+                if self._display:
+                    self._display.advance(algorithm.steps)
+                finished = algorithm.steps >= settings.steps
+                first_evaluation = False
                 if finished or _crossed(before, algorithm.steps, settings.eval_every):
-                    seeds = episode_seeds(
-                        settings.eval_episodes, settings.seed, Purpose.IN_RUN_EVALUATION, algorithm.steps
-                    )
-                    self._record(measure(algorithm.policy, self._task.envs, self._task.horizon, seeds, world))
-                    finished, first_evaluation = finished or self._succeeded(), len(self.rows) == 1
+                    stopped = self._evaluate()
+                    finished = finished or stopped or self._succeeded()
+                    first_evaluation = len(self.rows) == 1
                 # Clocks and signals differ between ranks, so they decide together.
                 votes = world.allgather((signals.received, self._checkpoint_is_due(before)))
                 stop = max(received for received, _ in votes)
@@ -85,53 +89,57 @@ class Loop:
                 if stop and not finished:
                     raise self._interruption(stop)
 
-    def _record(self, result: State) -> None:
+    def _evaluate(self) -> bool:
+        """Adds a row. Returns whether the callback stopped the run."""
+        settings = self._settings
         algorithm = self._algorithm
-        row: Row = {
-            "steps": algorithm.steps,
-            "updates": algorithm.updates,
-            "seconds": round(self._seconds(), 2),
-        }
+        world = self._world
+        seeds = episode_seeds(settings.eval_episodes, settings.seed, Purpose.IN_RUN_EVALUATION, algorithm.steps)
+        result = measure(algorithm.policy, self._task.envs, self._task.horizon, seeds, world)
+        row: Row = {"steps": algorithm.steps, "updates": algorithm.updates, "seconds": round(self._seconds(), 2)}
         row |= {name: result[name] for name in ("success_rate", "mean_return", "episodes")}
-        self.rows.append(row | algorithm.losses | result["diagnostics"] | {"ranks": self._world.size})
-        self._warnings.check(self.rows[-1], getattr(algorithm, "q_range", None))
+        self.rows.append(row | algorithm.losses | result["diagnostics"] | {"ranks": world.size})
+        self._warnings.check(self.rows[-1], algorithm.q_range)
         if result["success_rate"] is None and len(self.rows) == len(self._saved["rows"]) + 1:
-            self._world.note(NO_FLAG)
-            with self._world.together():
+            world.note(NO_FLAG)
+            with world.together():
                 if warning := missing_flag_warning(self._task):
-                    self._world.note(warning)
-        spread = result["std_return"] if self._settings.best_by == "mean-minus-std" else 0.0
-        score = [result["success_rate"] or 0.0, result["mean_return"] - spread]
-        with self._world.together():
-            if self._log and self._progress:
-                if self._best is None or score >= self._best:
-                    self._labelled_policy(score=score).save(self._folder / POLICY_FILE)
-                    self._best = score
-                self._log.record(self.rows)
-                self._progress.evaluated(row)
-
-    def _stored_best(self) -> list[float] | None:
-        """The file may be newer than the checkpoint, and a worse policy must not replace it."""
-        with contextlib.suppress(InputError):
-            return load_policy(self._folder / POLICY_FILE).origin.get("score") if self._world.rank == 0 else None
-        return None
+                    world.note(warning)
+        if note := switching_goals_note(result):
+            self._warnings.once("switching", note)
+        spread = result["std_return"] if settings.best_by == "mean-minus-std" else 0.0
+        policy = self.labelled_policy(score=[result["success_rate"] or 0.0, result["mean_return"] - spread])
+        progress = Progress(self.rows, policy)
+        with world.together():
+            if self._outputs and self._display:
+                try:
+                    if self._callback:
+                        self._callback(progress)
+                finally:  # a callback may prune the run by raising
+                    self._outputs.record(self.rows, policy)
+                self._display.evaluated(row)
+        self.rows[-1], stopped, values = world.broadcast((self.rows[-1], progress.stopped, progress.task_values))
+        with world.together():
+            self._task.set_values(values)
+        return stopped
 
     def _succeeded(self) -> bool:
-        settings, latest = self._settings, self.rows[-self._settings.stop_streak :]
-        marks = {"success_rate": settings.stop_at_success, "mean_return": settings.stop_at_return}
+        settings = self._settings
+        latest = self.rows[-self._settings.stop_streak :]
+        thresholds = {"success_rate": settings.stop_at_success, "mean_return": settings.stop_at_return}
         return len(latest) == settings.stop_streak and any(
-            mark is not None and all((value := row[name]) is not None and value >= mark for row in latest)
-            for name, mark in marks.items()
+            threshold is not None and all((value := row[name]) is not None and value >= threshold for row in latest)
+            for name, threshold in thresholds.items()
         )
 
     def _seconds(self) -> float:
         return time.monotonic() - self._zero_time
 
-    def _labelled_policy(self, **extra: object) -> Policy:
+    def labelled_policy(self, **extra: object) -> Policy:
         origin = {name: getattr(self._settings, name) for name in ("env", "env_kwargs", "max_episode_steps", "algo")}
         origin |= {"wrapper": self._settings.wrapper} if self._settings.wrapper else {}
         origin |= {"steps": self._algorithm.steps, "versions": storage.package_versions()}
-        return dataclasses.replace(self._algorithm.policy, origin=origin | extra)
+        return dataclasses.replace(self._algorithm.policy, origin=origin | extra, trusted=origin)
 
     def _checkpoint_is_due(self, steps_before: int) -> bool:
         every = self._settings.checkpoint_every
@@ -141,8 +149,8 @@ class Loop:
 
     def _checkpoint(self) -> None:
         start = time.monotonic()
-        record = self._saved | {"rows": self.rows, "seconds": self._seconds()}
-        checkpoint.save(self._folder, self._world, self._algorithm, self._labelled_policy(), record)
+        record = self._saved | {"rows": self.rows, "seconds": self._seconds(), "task_values": self._task.values}
+        checkpoint.save(self._folder, self._world, self._algorithm, self.labelled_policy(), record)
         end = time.monotonic()
         self._checkpoint_due = end + max(_CHECKPOINT_SECONDS, (end - start) / _CHECKPOINT_SHARE)
 

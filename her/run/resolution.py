@@ -9,52 +9,88 @@ from her.engine.context import Context
 from her.envs.rollout import Episode
 from her.envs.task import Task
 from her.exploration.probe import Probe
-from her.policies.loading import load_goal_policy
-from her.run.config import RunSettings, split, stated_values
+from her.policies.goal_policy import GoalPolicy
+from her.policies.loading import load_policy
+from her.robots.ids import looks_like_robot
+from her.run.config import RunSettings, algorithm_settings_in, run_settings_in, stated_values
 from her.run.diagnostics import task_warnings
+from her.settings import as_table
 
 
 class Resolved(NamedTuple):
     run: RunSettings
     algorithm: Any
     played: list[list[Episode]]  # this rank's episodes of the probe's cycles
+    probed: frozenset[str] = frozenset()  # the settings that were left to the probe
+
+
+def inherited_values(given: dict[str, Any]) -> dict[str, Any]:
+    """What a run must share with the policy that it starts from."""
+    if not given.get("init_from"):
+        return {}
+    policy = load_policy(given["init_from"], actor=given.get("actor"))
+    values = {"all_inputs": bool(policy.observation_spec.sources)}
+    if isinstance(policy, GoalPolicy) and isinstance(algorithm_settings_in(given), HindsightSettings):
+        values["whiten"] = policy.whitening is not None
+    return values
 
 
 def resolve_stored(stored: dict[str, Any], task: Task, context: Context) -> Resolved:
     """For a resume, which must not gain anything from a later preset."""
     with context.world.together():
-        run, algorithm = split(stored)
-        algorithm = algorithm.for_task(task)
+        algorithm = algorithm_settings_in(stored).for_task(task)
     _check(task, context.world)
-    return Resolved(run, algorithm, [])
+    return Resolved(run_settings_in(stored), algorithm, [])
+
+
+def fitting_values(given: dict[str, Any], task: Task) -> tuple[dict[str, Any], list[str]]:
+    """The user's values over the preset's, less the aids that a wrapper has made wrong; and notes on those."""
+    values = stated_values(given, _preset_id(given["env"], task))
+    algorithm = algorithm_settings_in(values)
+    notes = []
+    if isinstance(algorithm, HindsightSettings):
+        for name, (off, reason) in recipe.invalid_aids(algorithm, task).items():
+            if name not in given:
+                values[name] = off
+                notes.append(f"note: the preset's {name} is off, since {reason}.")
+    return values, notes
 
 
 def resolve_new(given: dict[str, Any], task: Task, context: Context) -> Resolved:
     world = context.world
-    inherited: dict[str, Any] = {}  # from the policy that the run starts from
+    played = []
+    probed = frozenset[str]()
     with world.together():
-        stated = stated_values(given, _preset_id(given["env"], task))
-        run, algorithm = split(stated)
-        if isinstance(algorithm, HindsightSettings):
-            for name, (off, reason) in recipe.invalid_aids(algorithm, task).items():
-                if name not in given:
-                    stated[name] = off
-                    world.note(f"note: the preset's {name} is off, since {reason}.")
-            if algorithm.init_from and world.rank == 0:
-                inherited = {"whiten": load_goal_policy(algorithm.init_from, "init_from").whitening is not None}
-    stated = world.broadcast(inherited) | stated
-    with world.together():
-        algorithm = split(stated)[1].for_task(task)
+        values, notes = fitting_values(given, task)
+        task.notes += notes
+        algorithm = algorithm_settings_in(values).for_task(task)
     _check(task, world)
-    if not (isinstance(algorithm, HindsightSettings) and algorithm.probe):
-        return Resolved(run, algorithm, [])
-    episodes = algorithm.episodes_per_cycle or 1
-    probe = Probe(task, context, episodes)
-    findings = probe.run()
-    world.note(findings.summary())
-    with world.together():
-        algorithm = split(recipe.settings_for(findings, task, episodes, stated) | stated)[1]
-        return Resolved(run, algorithm.for_task(task), probe.cycles)
+    if isinstance(algorithm, HindsightSettings) and algorithm.probe:
+        episodes = algorithm.episodes_per_cycle or 1
+        probe = Probe(task, context, episodes)
+        findings = probe.run()
+        played = probe.cycles
+        world.note(findings.summary())
+        probed = recipe.MEASURED.difference(values)
+        values = recipe.settings_for(findings, task, episodes, values) | values
+        with world.together():
+            algorithm = algorithm_settings_in(values).for_task(task)
+    return Resolved(run_settings_in(values), algorithm, played, probed)
+
+
+def idle_warnings(resolved: Resolved, given: set[str]) -> list[str]:
+    """For each of the given settings that is not at its default, though it cannot act."""
+    run = resolved.run
+    algorithm = resolved.algorithm
+    idle = algorithm.idle()
+    if run.stop_at_success is None and run.stop_at_return is None:
+        idle["stop_streak"] = "there is neither stop_at_success nor stop_at_return"
+    if run.device == "cpu":
+        idle |= dict.fromkeys(("cuda_graphs", "cuda_aware_mpi"), "the device is cpu")
+    values = as_table(run, algorithm)
+    defaults = as_table(RunSettings(), type(algorithm)())
+    changed = [name for name in idle if name in given and values[name] != defaults[name]]
+    return [f"warning: {name} has no effect, since {idle[name]}." for name in changed]
 
 
 def _check(task: Task, world: Communicator) -> None:
@@ -68,4 +104,4 @@ def _check(task: Task, world: Communicator) -> None:
 
 def _preset_id(env: str, task: Task) -> str | None:
     """A built-in robot keeps its recipe however it is named or wrapped. A task only named like one gets none."""
-    return task.robot_id or (None if env.startswith(("Fetch", "Hand")) else env)
+    return task.robot_id or (None if looks_like_robot(env) else env)

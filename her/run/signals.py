@@ -1,32 +1,98 @@
-"""Turns a stop signal into a flag that the loop reads between cycles."""
+"""Turns a stop signal into a flag that the loop reads between cycles, and watches for hangs meanwhile."""
 
+import contextlib
+import os
 import signal
+import socket
+import sys
 import threading
 import time
+import traceback
 from types import FrameType
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
+from her.engine.comm import Communicator
+from her.task_calls import Calls
+
+_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 _IMPATIENCE = 2.0  # seconds; launchers may deliver one signal twice
+_STUCK_SECONDS = 20.0  # in one call to the task, before the user is told
+_GRACE_SECONDS = 5.0  # that such a call gets once a stop is wanted
+_POLL_SECONDS = 0.5
 
 
 class StopSignals:
-    def __init__(self) -> None:
+    def __init__(self, world: Communicator) -> None:
         self.received = 0
+        self.rank_timeout: float | None = None
+        self._world = world
         self._when = 0.0
         self._before: dict[int, Any] = {}
+        self._thread_id = threading.get_ident()
+        self._done = False
+        # A handler waits for Python code to run, but this socket hears of a signal even inside C code.
+        self._heard, self._wakeup = socket.socketpair()
+        self._watchdog = threading.Thread(target=self._watch, daemon=True)
 
     def __enter__(self) -> Self:
+        Calls.longest = 0.0
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
-                self._before[number] = signal.signal(number, self._handle)
+            self._before = {number: signal.signal(number, self._handle) for number in _STOPS}
+            self._wakeup.setblocking(False)
+            self._wakeup_before = signal.set_wakeup_fd(self._wakeup.fileno())
+        self._watchdog.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
+        if self._before:
+            signal.set_wakeup_fd(self._wakeup_before)
         for number, handler in self._before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        self._done = True
+        self._wakeup.send(b"\0")
+        self._watchdog.join()
+        self._heard.close()
+        self._wakeup.close()
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         if not self.received:
-            self.received, self._when = number, time.monotonic()
+            self.received = number
+            self._when = time.monotonic()
         elif number == signal.SIGINT and time.monotonic() - self._when > _IMPATIENCE:
-            raise KeyboardInterrupt  # a second Ctrl-C stops even a task that hangs
+            raise KeyboardInterrupt  # a second Ctrl-C stops at once
+
+    def _watch(self) -> None:
+        self._heard.settimeout(_POLL_SECONDS)
+        stop = 0
+        told = None
+        while not self._done:
+            with contextlib.suppress(TimeoutError):
+                stop = next((number for number in self._heard.recv(64) if number in _STOPS), stop)
+            now = time.monotonic()
+            calling = Calls.since
+            waiting = self._world.waiting_since
+            # A slow task is not a stuck one, so the limits grow with the longest call that has returned.
+            if calling and stop and now - calling > max(_GRACE_SECONDS, 3 * Calls.longest):
+                ending = f"Stopped by {signal.Signals(stop).name}. The last checkpoint is whole, and --resume takes it."
+                self._end(f"{self._stuck(now - calling)}{ending}", 128 + stop)
+            if calling and calling != told and now - calling > max(_STUCK_SECONDS, 3 * Calls.longest):
+                told = calling
+                print(f"warning: {self._stuck(now - calling)}", end="", file=sys.stderr, flush=True)
+            spans_hosts = self._world.local_size < self._world.size
+            if waiting and spans_hosts and self.rank_timeout and now - waiting > self.rank_timeout:
+                self._end(
+                    f"her: error: rank {self._world.rank} has had no answer from the other hosts for "
+                    f"{now - waiting:.0f} s. Check the network, then --resume from the last checkpoint. "
+                    "If a rank is merely slow, raise --rank-timeout.",
+                    1,
+                )
+
+    def _stuck(self, seconds: float) -> str:
+        frame = sys._current_frames()[self._thread_id]
+        where = "".join(traceback.format_stack(frame, limit=6))
+        return f"rank {self._world.rank} has been stuck in the task for {seconds:.0f} s, at:\n{where}"
+
+    def _end(self, message: str, status: int) -> NoReturn:
+        """The main thread cannot be reached. Checkpoints are swapped in whole, so none is torn."""
+        print(message, file=sys.stderr, flush=True)
+        os._exit(status)

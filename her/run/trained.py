@@ -1,11 +1,11 @@
 """Opens a saved policy together with a task that fits it."""
 
-import contextlib
 import os
 import re
 import shlex
-from pathlib import Path
 from typing import Any
+
+import gymnasium as gym
 
 from her import plugins, storage
 from her.engine.comm import Communicator
@@ -13,36 +13,48 @@ from her.envs import fit
 from her.envs.lookup import names_module
 from her.envs.task import Factory, Task
 from her.errors import InputError
-from her.policies.loading import load_policy, policy_file
+from her.policies.loading import load_policy
 from her.policies.policy import Policy
-from her.run import checkpoint
-from her.run.config import FACTORY, read_config
-from her.run.folder import CONFIG
+from her.run.config import FACTORY, RunSettings
+from her.settings import specs
 
 
 def open_trained(
-    path: str | os.PathLike[str],
-    env: str | Factory | None,
+    path: Policy | str | os.PathLike[str],
+    env: str | Factory | gym.Env | None,
     kwargs: dict[str, Any] | None,
     ranks: Communicator,
     wrapper: Any = None,
+    actor: Any = None,
 ) -> tuple[Policy, Task]:
     """The task is one stock instance, so that an episode follows from its seed whatever the rank count."""
-    named = None if wrapper is None else plugins.names_of(wrapper)
     found: Any = None
+    path = getattr(path, "policy", path)  # what `her.train` returns stands for its last policy
     with ranks.together():
+        if not isinstance(path, Policy | str | os.PathLike):
+            raise InputError(f"The policy must be a path, or what her.load_policy returns, not {type(path).__name__}.")
         if ranks.rank == 0:  # the other hosts may not see the file
-            policy = load_policy(path)
-            found = policy, _run_settings(policy_file(path))
-    policy, run = ranks.broadcast(found)
+            found = path if isinstance(path, Policy) else load_policy(path, actor=actor)
+    policy = ranks.broadcast(found)
+    run = policy.trusted
     origin = policy.origin
+    built = hasattr(env, "step") and not isinstance(env, type)
     with ranks.together():
-        source = env or _own_task(origin, run)
+        if built and kwargs:
+            raise InputError("env_kwargs cannot reach an environment that is already built. Leave them out.")
+        source = _lent(env) if built else _own_task(origin, run) if env is None else env
+        if not (isinstance(source, str) or callable(source)):
+            raise InputError(f"env must be an id, an environment or a function, not {type(source).__name__}.")
         # The saved arguments belong to the saved task, in any of its versions.
         same = _family(source if isinstance(source, str) else FACTORY) == _family(origin.get("env", ""))
-        kwargs = (origin.get("env_kwargs", {}) if same else {}) | (kwargs or {})
-        wrappers = _own_wrappers(origin, run) if named is None else named
-        task = Task(source, kwargs, origin.get("max_episode_steps") if same else None, True, wrappers, copies=1)
+        kwargs = (origin.get("env_kwargs", {}) if same and not built else {}) | (kwargs or {})
+        if wrapper is not None:
+            wrappers = specs(RunSettings)["wrapper"].parse(wrapper)
+        else:  # a built environment is taken as it is
+            wrappers = [] if built else _own_wrappers(origin, run)
+        limit = origin.get("max_episode_steps") if same else None
+        task = Task(source, kwargs, limit, True, wrappers, 1, all_inputs=bool(policy.observation_spec.sources))
+        task.borrowed = built
         fit.require_fit(task, policy)
     if isinstance(source, str) and origin.get("env") not in (source, FACTORY):
         ranks.note(f"warning: this policy was trained on {origin.get('env')} and now runs on {source}.")
@@ -64,25 +76,21 @@ def _family(env_id: str) -> str:
     return re.sub(r"^.*:|-v\d+$", "", env_id)
 
 
-def _run_settings(file: Path) -> dict[str, Any]:
-    """The config of the run that this policy file is part of, if any.
+def _lent(env: Any) -> Factory:
+    def environment() -> Any:
+        return env
 
-    Importing a module runs it. A run folder's config may ask for that; a policy file alone may not.
-    """
-    folder = file.absolute().parent
-    if folder.name == checkpoint.FOLDER and (folder / checkpoint.RUN_FILE).is_file():
-        folder = folder.parent
-    with contextlib.suppress(InputError):
-        return read_config(folder / CONFIG)
-    return {}
+    return environment
 
 
-def _own_task(origin: dict[str, Any], run: dict[str, Any]) -> str:
+def _own_task(origin: dict[str, Any], run: dict[str, Any]) -> str | Factory:
     env = str(origin.get("env", FACTORY))
+    if env == FACTORY and plugins.is_local(run.get("function")):
+        return plugins.load(run["function"], "env")
     if env == FACTORY:
         raise InputError(
             "This policy was trained on an environment factory, which a file cannot hold. "
-            "Name the task with --env module:Id, or pass the factory to her.evaluate."
+            "Name the task with --env module:Id, or pass the factory as env= in Python."
         )
     if names_module(env) and run.get("env") != env:
         raise InputError(

@@ -1,6 +1,7 @@
 """Sets a run up, new or resumed. Everything is checked before anything is written."""
 
 import contextlib
+import dataclasses
 import socket
 import time
 from dataclasses import dataclass
@@ -10,20 +11,34 @@ from typing import Any
 import numpy as np
 
 from her import algos, plugins, storage
+from her.config_file import read_config
 from her.engine import comm
 from her.engine.comm import Communicator
 from her.engine.context import Context
-from her.engine.device import choose_device, thread_limit, usable_cores
+from her.engine.device import choose_device, gpu_identity, thread_limit, usable_cores
 from her.envs.task import Task
 from her.errors import InputError
 from her.policies.policy import Policy
-from her.run import checkpoint
-from her.run.config import CHANGEABLE, FACTORY, Config, RunSettings, config_text, parse_for, split
+from her.run import checkpoint, trackers
+from her.run.callback import Callback
+from her.run.config import (
+    CHANGEABLE,
+    FACTORY,
+    Config,
+    RunSettings,
+    algorithm_settings_in,
+    config_text,
+    known_settings,
+    parse_for,
+    run_settings_in,
+)
 from her.run.folder import CONFIG, RunFolder
 from her.run.loop import Loop
 from her.run.metrics import FILE_NAME as METRICS
-from her.run.metrics import Row, read_metrics
-from her.run.resolution import resolve_new, resolve_stored
+from her.run.metrics import Row
+from her.run.metrics_reader import read_metrics
+from her.run.outputs import Outputs, read_about, write_about
+from her.run.resolution import fitting_values, idle_warnings, inherited_values, resolve_new, resolve_stored
 from her.run.signals import StopSignals
 from her.run.trained import warn_of_other_versions
 from her.settings import as_table
@@ -41,39 +56,49 @@ class Run:
     policy: Policy  # the last one; `load_policy(out)` gives the best
 
 
-def train(config: Config) -> Run:
-    """Trains, or resumes. Under mpirun, every rank calls this."""
-    return train_since(config, time.monotonic())
+def train(config: Config, callback: Callback | None = None) -> Run:
+    """Trains, or resumes. Under mpirun, every rank calls this. `callback` runs on rank 0 after each evaluation."""
+    return train_since(config, time.monotonic(), callback)
 
 
-def train_since(config: Config, launched: float) -> Run:
+def train_since(config: Config, launched: float, callback: Callback | None = None) -> Run:
     if not isinstance(config, Config):
         raise InputError(f"train takes a her.Config, not {type(config).__name__}: train(Config(env=..., out=...)).")
+    if isinstance(callback, str):
+        callback = plugins.load(callback, "callback")
+    if callback is not None:
+        plugins.require_signature(callback, "The callback", "progress")
     world = comm.world()
     with world.ending_job_on_failure(), contextlib.ExitStack() as stack:
-        signals = stack.enter_context(StopSignals())
-        found: Any = config.given, None
+        signals = stack.enter_context(StopSignals(world))
+        found: Any = None
         with world.together():
             if config.resume and world.rank == 0:
                 stack.callback(RunFolder.reopen(config.resume).release)
                 found = _resumed(config, config.resume)
+            elif world.rank == 0:
+                found = inherited_values(config.given) | config.given, None
         given, saved = world.broadcast(found)
         saved_run, saved_algorithm = saved or (None, None)
 
         with world.together():
             # No preset holds what is needed to make the task and place the ranks.
-            settings = split(given)[0]
+            settings = run_settings_in(given)
+            signals.rank_timeout = settings.rank_timeout
+            if settings.track and world.rank == 0:
+                trackers.require_installed(settings.track)
             stack.enter_context(thread_limit(settings.threads))
             task = stack.enter_context(contextlib.closing(_task(settings, config)))
-            context, device = _context(settings, world)
+        context, device = _context(settings, world)
         _warn_if_crowded(world, settings.threads)
         # A run that ended before its first checkpoint starts again, with the probe's episodes.
-        settings, algorithm_settings, played = (resolve_stored if saved else resolve_new)(given, task, context)
+        resolved = (resolve_stored if saved else resolve_new)(given, task, context)
+        settings, algorithm_settings, played, probed = resolved
+        for warning in idle_warnings(resolved, _chosen(config)):
+            world.note(warning)
         with world.together():
             record = _record(settings, algorithm_settings, task, saved_run)
-        algorithm = algos.module(settings.algo).build(algorithm_settings, task, context, saved_algorithm)
-        if played:
-            algorithm.start_from(played)
+        algorithm = algos.build(settings.algo, algorithm_settings, task, context, saved_algorithm, played)
         if config.resume and saved_run:
             warn_of_other_versions(saved_run["versions"], world)
             checkpoint.load_experience(config.resume, world, algorithm, saved_run)
@@ -86,22 +111,55 @@ def train_since(config: Config, launched: float) -> Run:
                     stack.callback(folder.release)
                     out = folder.path
                 storage.write_atomically(out / CONFIG, config_text(settings, algorithm_settings).encode())
+                function = config.factory and plugins.described(config.factory)
+                facts = {"function": function, "chosen": sorted(_chosen(config)), "probed": sorted(probed)}
+                write_about(out, **({} if config.resume and read_about(out) else facts))
         out = world.broadcast(out)
         ranks = f"{world.size} rank{'s' * (world.size > 1)}" + f" ({context.learners} learning)" * context.split
         verb = f"Resuming at {algorithm.steps:,} steps:" if config.resume else "Training"
         path = "batched" if task.batched else "stock"
         world.note(f"{verb} {settings.algo} on {task.name} in {out}: {ranks}, {path} simulator, device {device}")
-        loop = Loop(settings, task, algorithm, world, out, record, launched)
+        with world.together():
+            task.set_values(record["task_values"])
+            outputs = (
+                stack.enter_context(Outputs(out, settings, algorithm_settings, record["rows"]))
+                if world.rank == 0
+                else None
+            )
+        loop = Loop(settings, task, algorithm, world, out, record, launched, outputs, callback)
         loop.run(signals, extended=saved_run is not None and settings.steps != saved_run["settings"]["steps"])
+        with world.together():
+            if world.rank == 0:
+                write_about(out, finished_at=algorithm.steps)
     rate = loop.rows[-1]["success_rate"] if loop.rows else None
-    return Run(out, algorithm.steps, rate, loop.rows, algorithm.policy)
+    policy = loop.labelled_policy()
+    if config.factory:  # so that this process can evaluate and render the run without being given it again
+        policy = dataclasses.replace(policy, trusted=policy.trusted | {"function": plugins.local_name(config.factory)})
+    return Run(out, algorithm.steps, rate, loop.rows, policy)
+
+
+def check_config(config: Config) -> RunSettings:
+    """Refuses what can be refused without training: the settings, the task, and how the two fit."""
+    given = inherited_values(config.given) | config.given
+    with contextlib.closing(_task(run_settings_in(given), config)) as task:
+        values, _ = fitting_values(given, task)
+        settings = run_settings_in(values)
+        algorithm_settings_in(values).for_task(task)
+    if settings.track:
+        trackers.require_installed(settings.track)
+    for name, spec in known_settings(settings.algo).items():
+        if spec.part and plugins.is_name(given.get(name)):
+            plugins.load(given[name], name)
+    return settings
 
 
 def _resumed(config: Config, folder: Path) -> tuple[dict[str, Any], tuple[State, State] | None]:
-    stored = Config(config=folder / CONFIG).given
-    _require_unchanged({"algo": config.given["algo"]} if "algo" in config.given else {}, stored)
+    # An algorithm from a script has to be passed again before its settings can be read.
+    passed = {"algo": config.given["algo"]} if "algo" in config.given else {}
+    require_unchanged(passed, read_config(folder / CONFIG))
+    stored = Config(config=folder / CONFIG, **passed).given
     given = parse_for(stored.get("algo"), config.given)
-    _require_unchanged(given, stored)
+    require_unchanged(given, stored)
     if stored["env"] == FACTORY and config.factory is None:
         raise InputError(
             f"This run was started with an environment factory, so resume it from Python: "
@@ -117,7 +175,7 @@ def _resumed(config: Config, folder: Path) -> tuple[dict[str, Any], tuple[State,
     return stored | given, saved
 
 
-def _require_unchanged(new: dict[str, Any], old: dict[str, Any]) -> None:
+def require_unchanged(new: dict[str, Any], old: dict[str, Any]) -> None:
     for name in sorted((new.keys() & old.keys()) - CHANGEABLE):
         if plugins.without_local_names(new[name]) != plugins.without_local_names(old[name]):
             raise InputError(
@@ -137,6 +195,7 @@ def _task(settings: RunSettings, config: Config) -> Task:
         stock,
         settings.wrapper,
         settings.copies,
+        settings.all_inputs,
     )
     if settings.stop_at_success is not None and np.isnan(task.random_episodes(1, task.horizon)[0].success).all():
         raise InputError(
@@ -152,18 +211,30 @@ def _record(settings: RunSettings, algorithm_settings: Any, task: Task, saved: S
     shapes = {key: list(shape) for key, shape in (task.shapes | {"action": task.actions.shape}).items()}
     fixed |= {"the task's shapes": shapes, "the task's horizon": task.horizon}
     if saved:
-        _require_unchanged(fixed, saved["settings"])
-    progress = {"rows": saved["rows"], "seconds": saved["seconds"]} if saved else {"rows": [], "seconds": 0.0}
+        require_unchanged(fixed, saved["settings"])
+    fresh = {"rows": [], "seconds": 0.0, "task_values": {}}
+    progress = {name: (saved or {}).get(name, value) for name, value in fresh.items()}
     return progress | {"settings": fixed, "versions": storage.package_versions()}
 
 
 def _context(settings: RunSettings, world: Communicator) -> tuple[Context, str]:
     learners = settings.learners or world.size
-    if learners > world.size:
-        raise InputError(f"learners must be at most the number of ranks, {world.size}, not {learners}.")
-    device, description = choose_device(settings.device if world.rank < learners else "cpu", world.local_rank)
-    graphs = settings.cuda_graphs and device.type == "cuda"
-    return Context(world, learners, device, settings.seed, graphs, settings.steps), description
+    with world.together():
+        if learners > world.size:
+            raise InputError(f"learners must be at most the number of ranks, {world.size}, not {learners}.")
+        device, description = choose_device(settings.device if world.rank < learners else "cpu", world.local_rank)
+    on_gpu = device.type == "cuda"
+    gpu = gpu_identity(device)
+    world.first(learners).use_device_memory(settings.cuda_aware_mpi, on_gpu)
+    sharers = world.allgather(gpu).count(gpu)
+    context = Context(world, learners, device, settings.seed, settings.cuda_graphs and on_gpu, settings.steps, sharers)
+    return context, description
+
+
+def _chosen(config: Config) -> set[str]:
+    """The settings that the user chose. A run's own file lists all, whether they act or not."""
+    from_run = {"simulator", "progress", "threads"} <= config.given.keys()
+    return config.typed if from_run else set(config.given)
 
 
 def _warn_if_crowded(world: Communicator, threads: int) -> None:

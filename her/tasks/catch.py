@@ -19,7 +19,8 @@ class Catch(gym.Env):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self._row, self._paddle = 0, _SIDE // 2
+        self._row = 0
+        self._paddle = _SIDE // 2
         self._column, self._slant = self.np_random.integers([0, -1], [_SIDE, 2]).tolist()
         return self._picture(), {}
 
@@ -27,7 +28,8 @@ class Catch(gym.Env):
         self._paddle = min(max(self._paddle + int(action) - 1, 1), _SIDE - 2)
         if not 0 <= self._column + self._slant < _SIDE:
             self._slant = -self._slant
-        self._row, self._column = self._row + 1, self._column + self._slant
+        self._row = self._row + 1
+        self._column = self._column + self._slant
         landed = self._row == _SIDE - 1
         caught = landed and abs(self._column - self._paddle) <= 1
         return self._picture(), 2.0 * caught - landed, landed, False, {"is_success": caught}

@@ -44,7 +44,9 @@ class KeyDoor(gym.Env):
         self.observation_space = gym.spaces.Box(*np.array([[1, 1, 0], [15, 15, 1]], np.float32))
         self.action_space = gym.spaces.Discrete(len(_MOVES))
         self.render_mode = render_mode
-        self._x, self._y, self._has_key = 1, 1, False
+        self._x = 1
+        self._y = 1
+        self._has_key = False
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -55,9 +57,11 @@ class KeyDoor(gym.Env):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         dx, dy = _MOVES[action]
         if _PLAN[self._y + dy, self._x + dx] != "#":
-            self._x, self._y = self._x + dx, self._y + dy
+            self._x = self._x + dx
+            self._y = self._y + dy
         cell = str(_PLAN[self._y, self._x])
-        took_key, opened = cell == "K" and not self._has_key, cell == "D" and self._has_key
+        took_key = cell == "K" and not self._has_key
+        opened = cell == "D" and self._has_key
         self._has_key |= took_key
         return self._observation(), 10.0 * took_key + 40.0 * opened, opened, False, {"is_success": opened}
 

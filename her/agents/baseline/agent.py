@@ -1,9 +1,8 @@
-"""The cycle of these algorithms: every rank plays whole episodes, then all learn together."""
+"""What the algorithms outside the hindsight family add to the cycle: networks, replay, and a head start."""
 
-import collections
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -11,15 +10,19 @@ from torch import Tensor, nn
 
 from her.agents.baseline.optimiser import Optimiser
 from her.agents.baseline.settings import NetworkSettings
+from her.agents.cycle import Agent
 from her.engine.context import Context
-from her.engine.device import denormals_flushed
-from her.engine.divergence import require_finite
-from her.envs.rollout import Episode, play
+from her.envs import fit
+from her.envs.rollout import Episode, Lockstep, play
 from her.envs.task import Task
 from her.errors import InputError
-from her.networks.mlp import Mlp
+from her.networks.layered import ConvNet
+from her.networks.mlp import Mlp, copy_layers
 from her.networks.normaliser import Normaliser
+from her.policies.loading import load_policy
 from her.policies.observations import Observations
+from her.policies.plain_policy import PlainPolicy
+from her.replay.datasets import read_dataset
 from her.replay.steps import StepReplay
 from her.replay.store import Columns
 from her.seeding import Purpose, episode_seeds, stream
@@ -30,63 +33,41 @@ Chooser = Callable[[Observations], np.ndarray]
 _MIN_STD = 0.01
 
 
-class BaselineAgent:
-    """An algorithm writes `explore`, `learn` and `snapshot`, and names in `SAVED` what else a checkpoint needs."""
+class BaselineAgent(Agent):
+    """Checkpoints also hold whatever `optimiser` and `replay` return."""
 
-    SAVED: tuple[str, ...] = ()  # attributes that hold arrays or JSON values
-    policy: Any
+    # Why separate learners make no sense, if they don't.
+    NEEDS_OWN_EPISODES: ClassVar[str | None] = None
+    network: Mlp | ConvNet  # the one that a trained policy can replace
 
     def __init__(self, settings: NetworkSettings, task: Task, context: Context, saved: State | None) -> None:
         with context.world.together():
-            if context.split:
-                raise InputError("With this algorithm every rank both plays and learns. Leave out --learners.")
-        self.steps = self.steps_before = self.updates = self.cycles = 0
-        self.losses: dict[str, float] = {}
-        self.task, self.context, self.world = task, context, context.world
-        self.envs = task.envs
+            if context.split and self.NEEDS_OWN_EPISODES:
+                raise InputError(
+                    f"Every rank must play and learn, since {self.NEEDS_OWN_EPISODES}. Leave out --learners."
+                )
+            if context.collectors < context.learners:
+                raise InputError("This algorithm needs a rank that plays for each learner. Lower --learners.")
+        super().__init__(task, context, saved)
         self.weights_rng = stream(context.seed, Purpose.WEIGHTS)
         width = 1 if task.observation_spec.form == "image" else task.observation_spec.feature_shape[0]
         self.normaliser = Normaliser(width, _MIN_STD, torch.device("cpu"))
-        self.tensors: dict[str, Tensor] = {"normaliser": self.normaliser.moments}
-        self._network_settings, self._saved = settings, saved or {}
-        self._most_ranks = max(self._saved.get("most_ranks", 0), self.world.size)
+        self.tensors["normaliser"] = self.normaliser.moments
+        self._one_hot = task.observation_spec.is_one_hot()
+        self._network_settings = settings
+        self._most_learners = max(self.saved.get("most_ranks", 0), context.learners)
+        self._optimisers: list[Optimiser] = []
         self._replays: dict[str, StepReplay] = {}
-        self._reports: dict[str, list[Any]] = collections.defaultdict(list)
-        self._dealt = 0
 
-    def explore(self, rng: np.random.Generator) -> list[Episode]:
-        """This rank's episodes for the cycle. It may use no collective."""
-        raise NotImplementedError
-
-    def learn(self, episodes: list[Episode], rng: np.random.Generator) -> None:
-        """`steps` already counts the episodes. All ranks must make equally many updates."""
-        raise NotImplementedError
-
-    def snapshot(self) -> Any:
-        """The policy as it is now."""
-        raise NotImplementedError
-
-    def ready(self) -> Self:
-        """Ends construction."""
-        if self._saved:
-            for name in self._saved_names():
-                setattr(self, name, self._saved[name])
-            for name, tensor in self.tensors.items():
-                tensor.copy_(torch.from_numpy(self._saved[name]))
-        self.policy = self.snapshot()
-        return self
-
-    def cycle(self) -> None:
-        seed, position = self.context.seed, (self.world.rank, self.cycles)
-        with self.world.together():
-            episodes = self.explore(stream(seed, Purpose.EXPLORATION, *position))
-        self.steps_before = self.steps
-        self.steps += sum(self.world.allgather(sum(map(len, episodes))))
-        with torch.enable_grad(), denormals_flushed():  # the caller may have turned gradients off
-            self.learn(episodes, stream(seed, Purpose.SAMPLING, *position))
-        self._average_reports()
-        self.cycles += 1
-        self.policy = self.snapshot()
+    def start_new_run(self) -> None:
+        if path := getattr(self._network_settings, "init_from", None):
+            self._start_from(self._read_on_rank_0(lambda: self._fitting_policy(path)))
+        if name := getattr(self._network_settings, "demos", None):
+            # They enter replay like any other episodes, and every learner gets them all.
+            packed = self.pack(self._read_on_rank_0(lambda: read_dataset(name, self.task)))
+            with self.world.together():
+                if self.context.learns:
+                    self.store(packed)
 
     def play(
         self,
@@ -96,16 +77,20 @@ class BaselineAgent:
         horizon: int | None = None,
     ) -> list[Episode]:
         """Episodes of `cycle_steps` in all: side by side, or `alone` if the chooser remembers."""
-        horizon, left = horizon or self.task.horizon, self.context.steps_left(self.steps)
-        wanted = min(self._network_settings.cycle_steps, left)
+        horizon = horizon or self.task.horizon
+        wanted: float = self._network_settings.cycle_steps
+        left = self.context.steps_left(self.steps)
+        # The last cycle may pass the budget by the length of one episode, so only a longer cycle is shortened.
+        room = left + horizon
+        wanted = min(wanted, left) if wanted > horizon else wanted
         episodes: list[Episode] = []
         while (played := sum(map(len, episodes))) < wanted:
             typical = played / len(episodes) if episodes else horizon
-            count = 1 if alone else min(max(round((wanted - played) / typical), 1), self.envs.width)
+            count = 1 if alone else min(max(round((wanted - played) / typical), 1), self.task.envs.width)
             position = self.world.rank, self.cycles, len(episodes)
             self.policy.reset()
             seeds = episode_seeds(count, self.context.seed, Purpose.TRAINING, *position)
-            episodes += play(self.envs, seeds, horizon, new_chooser(), decode, left - played + horizon)
+            episodes += play(self.task.envs, seeds, horizon, new_chooser(), decode, Lockstep(room - played))
         return episodes
 
     def mlp(self, inputs: int, outputs: int, last_scale: float = 1.0) -> Mlp:
@@ -117,11 +102,12 @@ class BaselineAgent:
         settings = self._network_settings
         optimiser = Optimiser(networks, settings.learning_rate, settings.max_grad_norm, self.context, with_targets)
         self.tensors |= {f"{name}.{key}": tensor for key, tensor in optimiser.tensors().items()}
+        self._optimisers.append(optimiser)
         return optimiser
 
     def replay(self, name: str, columns: Columns, capacity: int, **options: Any) -> StepReplay:
-        # After a resume on fewer ranks each replay grows, so that no saved episode is dropped.
-        capacity = math.ceil(capacity * self._most_ranks / self.world.size)
+        # After a resume with fewer learners each replay grows, so that no saved episode is dropped.
+        capacity = math.ceil(capacity * self._most_learners / self.context.learners)
         with self.world.together():
             self._replays[name] = StepReplay(columns, capacity, self.task.horizon, self.context, **options)
         return self._replays[name]
@@ -129,47 +115,58 @@ class BaselineAgent:
     def observe(self, features: Sequence[np.ndarray]) -> None:
         """Lets every rank's normaliser see these rows."""
         if self.task.observation_spec.form != "image":
-            self.normaliser.update(torch.from_numpy(np.concatenate(features)), self.world)
+            self.normaliser.update(torch.from_numpy(np.concatenate(features)), self.group)
 
     def mean_and_std(self) -> tuple[np.ndarray, np.ndarray]:
         mean, std = (tensor.numpy() for tensor in self.normaliser.mean_and_std())
-        if self.task.observation_spec.one_hot:  # a rare value would become a huge input
-            one_hot = self.task.observation_spec.is_one_hot()
-            mean[one_hot], std[one_hot] = 0, 1
+        if self._one_hot.any():  # a rare value would become a huge input
+            mean[self._one_hot] = 0
+            std[self._one_hot] = 1
         return mean, std
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, dtype=torch.float32, device=self.context.device)
 
-    def report(self, **values: Tensor | float) -> None:
-        """Metrics, which are averaged over the cycle and the ranks."""
-        for name, value in values.items():
-            self._reports[name].append(value.detach() if isinstance(value, Tensor) else float(value))
+    def features(self, episodes: Sequence[Episode]) -> list[np.ndarray]:
+        """Each episode's inputs [T + 1, ...], before normalisation."""
+        return [self.task.observation_spec.features(episode.observations) for episode in episodes]
 
     def state(self) -> State:
-        state = {name: tensor.cpu().numpy().copy() for name, tensor in self.tensors.items()}
-        layout = {"ranks": self.world.size, "most_ranks": self._most_ranks}
-        return state | layout | {name: getattr(self, name) for name in self._saved_names()}
+        return super().state() | {"most_ranks": self._most_learners}
 
     def experience(self) -> Iterator[State]:
         return (chunk | {"replay": name} for name, replay in self._replays.items() for chunk in replay.chunks())
 
     def absorb(self, chunk: State, owner: int) -> None:
-        rank, size = self.world.rank, self.world.size
-        if self._saved["ranks"] != size:
-            self._replays[chunk["replay"]].absorb(chunk, slice((rank - self._dealt) % size, None, size))
-            self._dealt += len(chunk["lengths"])
-        elif owner == rank:
-            self._replays[chunk["replay"]].absorb(chunk, slice(None))
+        if share := self.share_of(chunk, owner):
+            self._replays[chunk["replay"]].absorb(chunk, share)
 
-    def _saved_names(self) -> tuple[str, ...]:
-        return "steps", "updates", "cycles", "losses", *self.SAVED
-
-    def _average_reports(self) -> None:
-        own = {name: float(sum(values) / len(values)) for name, values in self._reports.items()}
-        self._reports.clear()
-        everyone = self.world.allgather(own)
-        for name in dict.fromkeys(name for reports in everyone for name in reports):
-            self.losses[name] = float(np.mean([reports[name] for reports in everyone if name in reports]))
+    def _read_on_rank_0(self, read: Callable[[], Any]) -> Any:
+        """The other hosts may not see the file."""
         with self.world.together():
-            require_finite(self.losses, self.tensors, self.updates)
+            found = read() if self.world.rank == 0 else None
+        return self.world.broadcast(found)
+
+    def _fitting_policy(self, path: str) -> PlainPolicy:
+        trained = load_policy(path)
+        own = self.snapshot()
+        if not isinstance(trained, PlainPolicy) or (trained.squashed, trained.support) != (own.squashed, own.support):
+            raise InputError(
+                f"The policy in init_from is from {trained.origin.get('algo')}, and its outputs mean something else "
+                "than this run's. Start from a run of the same algorithm, with the same value distribution."
+            )
+        fit.require_fit(self.task, trained)
+        theirs, ours = ([weight.shape for weight, _ in one.convolutions + one.layers] for one in (trained, own))
+        if theirs != ours:
+            raise InputError(
+                f"The policy in init_from has another network than this run. To match it, add --hidden-size "
+                f"{len(trained.layers[0][1])} --hidden-layers {len(trained.layers) - 1}, and keep its --frames."
+            )
+        return trained
+
+    def _start_from(self, trained: PlainPolicy) -> None:
+        copy_layers(trained.convolutions + trained.layers, self.network.layers())
+        self.normaliser.start_from(trained.mean, trained.std)
+        for optimiser in self._optimisers:
+            if optimiser.targets:
+                optimiser.move_targets(0)

@@ -26,13 +26,14 @@ class Optimiser:
         self.adam = FlatAdam(self.online, learning_rate)
         self._parameters = [parameter for network in networks for parameter in network.parameters()]
         self._grads = self.online.grads.tensor_split(self.online.ends[:-1])
-        self._limit, self._world = max_grad_norm, context.world
+        self._limit = max_grad_norm
+        self._group = context.group
 
     def minimise(self, loss: Tensor) -> Tensor:
         """One step, which moves no other network. Returns each network's gradient norm, before clipping."""
         self.online.grads.zero_()
         loss.backward(inputs=self._parameters)
-        self._world.mean_(self.online.grads)
+        self._group.mean_(self.online.grads)
         norms = torch.stack([grad.norm() for grad in self._grads])
         if self._limit is not None:
             for grad, factor in zip(self._grads, (self._limit / norms).clamp(max=1), strict=True):
@@ -46,5 +47,5 @@ class Optimiser:
 
     def tensors(self) -> dict[str, Tensor]:
         """What a checkpoint holds."""
-        adam = {"adam_mean": self.adam.mean, "adam_square": self.adam.square, "adam_steps": self.adam.counts}
+        adam = self.adam.tensors()
         return {"weights": self.online.values} | adam | ({"targets": self._target.values} if self._target else {})

@@ -29,17 +29,23 @@ class QLearner:
         settings: ReplaySettings,
         support: Tensor | None = None,
     ) -> None:
-        self.network, self.optimiser = network, agent.optimiser(name, [network], with_targets=True)
-        self._agent, self._name, self._settings, self._support = agent, name, settings, support
+        self.network = network
+        self.optimiser = agent.optimiser(name, [network], with_targets=True)
+        self._agent = agent
+        self._name = name
+        self._settings = settings
+        self._support = support
 
     def losses(self, batch: Batch, choices: int | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """Each sample's loss, absolute error and Q, all [n]. Only the first `choices` may come next."""
-        rows, support = torch.arange(len(batch.reward), device=batch.reward.device), self._support
+        rows = torch.arange(len(batch.reward), device=batch.reward.device)
+        support = self._support
         with torch.no_grad():
             best = self._expected(self._outputs(self.network, batch.after))[:, :choices].argmax(1)
             following = self._outputs(self.optimiser.targets[0], batch.after)[rows, best]
         own = self._outputs(self.network, batch.now)[rows, batch.action[:, 0].long()]
-        value, target = self._expected(own), batch.reward + batch.discount * self._expected(following)
+        value = self._expected(own)
+        target = batch.reward + batch.discount * self._expected(following)
         if support is None:
             loss = (value - target).square()  # Huber's loss would discount the rare, large errors at endings
         else:

@@ -1,6 +1,7 @@
 """Settings that several of these algorithms have."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from her.settings import setting, with_default
 
@@ -18,6 +19,18 @@ class NetworkSettings:
     def hidden(self) -> list[int]:
         return [self.hidden_size] * self.hidden_layers
 
+    def idle(self) -> dict[str, str]:
+        """The settings that cannot act beside the others, each with the reason."""
+        return {}
+
+
+def init_from_setting() -> Any:
+    return setting(None, "a trained policy to start from", unset="off")
+
+
+def demos_setting() -> Any:
+    return setting(None, "a Minari dataset to put in replay at the start, by id or folder", unset="off")
+
 
 @dataclass(frozen=True)
 class ReplaySettings(NetworkSettings):
@@ -30,7 +43,7 @@ class ReplaySettings(NetworkSettings):
     polyak: float = setting(0.99, "share of the targets that a move keeps; 0 is a hard copy", low=0, high=1)
 
     def updates_due(self, before: int, after: int, ranks: int) -> int:
-        """For the steps from `before` to `after`, summed over ranks."""
+        """For the steps from `before` to `after`, summed over the ranks that play."""
         period = self.update_every * ranks
         return max(after // period - max(before, self.warm_up) // period, 0)
 

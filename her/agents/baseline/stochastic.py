@@ -33,7 +33,8 @@ class StochasticActor(nn.Module):
         return logs, constant + 0.5 * len(self.log_std)
 
     def explore(self, agent: BaselineAgent, rng: np.random.Generator, horizon: int | None = None) -> list[Episode]:
-        policy, std = agent.policy, self.log_std.detach().exp().cpu().numpy()
+        policy = agent.policy
+        std = self.log_std.detach().exp().cpu().numpy()
 
         def choose(observations: Observations) -> np.ndarray:
             outputs = policy.outputs(policy.inputs(observations))

@@ -2,11 +2,13 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from her.agents.hindsight.parts import Parts
 from her.agents.hindsight.settings import HindsightSettings
 from her.envs.task import Task
 from her.exploration.reach import EffectorColumns, ReachFirst
@@ -16,6 +18,7 @@ from her.policies.inputs import InputRecipe
 from her.replay import preferences
 from her.replay.hindsight import Hindsight, RewardFunction, Transitions
 from her.replay.store import Columns, ReplayBuffer
+from her.replay.view import Replay, uniform
 from her.robots.mirror import Mirror
 
 _PIECE = 4096  # samples
@@ -24,8 +27,10 @@ _PIECE = 4096  # samples
 class BatchLayout:
     """The columns of a batch. Each input is followed by room for an action, so the critic needs no copy."""
 
-    def __init__(self, inputs: int, actions: int) -> None:
-        self.input_size, self.action_size = inputs, actions
+    def __init__(self, inputs: int, actions: int, state: int = 0) -> None:
+        self.input_size = inputs
+        self.action_size = actions
+        self.state_size = state  # the inputs that come from the observation
         edges = itertools.pairwise(itertools.accumulate([0, inputs, actions, inputs, actions, 1, 1]))
         spans = list(itertools.starmap(slice, edges))
         self.inputs, self.action, self.next_inputs, self.next_action, self.reward, self.discount = spans
@@ -61,7 +66,7 @@ class Shapes:
         state_floor = settings.min_std if settings.state_min_std is None else settings.state_min_std
         self.min_std = [state_floor] * observation + [settings.min_std] * (self.features - observation)
         self.mirror = Mirror(task.env, self.columns) if settings.mirror else None
-        self.layout = BatchLayout(self.features + (self.reach.extra_inputs if self.reach else 0), actions)
+        self.layout = BatchLayout(self.features + (self.reach.extra_inputs if self.reach else 0), actions, observation)
 
 
 class Batches:
@@ -71,41 +76,54 @@ class Batches:
         shapes: Shapes,
         reward_function: RewardFunction,
         store: ReplayBuffer,
-        demos: ReplayBuffer | None = None,
+        demos: ReplayBuffer | None,
+        parts: Parts,
     ) -> None:
-        self.store, self.demos = store, demos
+        self.store = store
+        self.demos = demos
         whitened = shapes.columns.observation.stop if settings.whiten else 0
         self.normaliser = Normaliser(shapes.features, shapes.min_std, store.device, whitened)
-        self._settings, self._shapes = settings, shapes
-        self._hindsight = Hindsight(
-            reward_function, settings.relabel, settings.relabel_k, settings.real_goal_share, settings.goal_noise
+        self._settings = settings
+        self._shapes = shapes
+        self.hindsight = Hindsight(
+            reward_function, parts.strategy, settings.relabel_k, settings.real_goal_share, settings.goal_noise
         )
         # Never another episode's goal: the action shown was not meant for it.
-        self._demo_hindsight = Hindsight(reward_function, settings.relabel, settings.relabel_k, 0)
+        self.demo_hindsight = Hindsight(reward_function, parts.strategy, settings.relabel_k, 0)
+        self._sampler = parts.sampler or self._preferring
+        self._sampled: list[np.ndarray] = []  # the steps of the latest batches
 
     def diagnostics(self) -> dict[str, float]:
-        share = self._hindsight.success_share
+        share = self.hindsight.success_share
         return {} if share is None else {"relabelled_success": share.item()}
 
     def newest_features(self, steps: int, rng: np.random.Generator) -> Tensor:
         """A relabelled sample of the newest steps, for the normaliser: it must know hindsight goals too."""
-        return self._features(self._hindsight.sample(self.store, steps, rng, newest=steps).now)
+        return self._features(self.hindsight.relabel(self.store, self.store.draw(steps, rng, newest=steps), rng).now)
 
     def demo_features(self, rng: np.random.Generator) -> Tensor:
         assert self.demos
-        return self._features(self._demo_hindsight.sample(self.demos, min(self.demos.steps, 100_000), rng).now)
+        draw = self.demos.draw(min(self.demos.steps, 100_000), rng)
+        return self._features(self.demo_hindsight.relabel(self.demos, draw, rng).now)
 
     def sample(self, updates: int, rng: np.random.Generator) -> Tensor:
         """[updates, batch_size, layout.width], on the store's device."""
-        size, layout, aid = self._settings.batch_size, self._shapes.layout, self._shapes.reach
-        reaching, shown = self._settings.reach_samples, self._settings.demo_samples
+        size = self._settings.batch_size
+        layout = self._shapes.layout
+        aid = self._shapes.reach
+        reaching = self._settings.reach_samples
+        shown = self._settings.demo_samples
         self._statistics = *self.normaliser.mean_and_std(), self.normaliser.whitening()
+        self._sampled.clear()
         batches = torch.empty(updates, size, layout.width, device=self.store.device)
         # In pieces, so that the intermediate tensors stay small.
         for part in batches.split(max(_PIECE // size, 1) if batches.is_cpu else updates):
-            self._fill(part[:, reaching : size - shown], self._hindsight, self.store, rng)
+            self._sampled.append(self._sampler(Replay(self.store), len(part) * (size - reaching - shown), rng))
+            draw = self.store.at(self._sampled[-1])
+            self._fill(part[:, reaching : size - shown], self.hindsight.relabel(self.store, draw, rng))
             if self.demos:
-                self._fill(part[:, size - shown :], self._demo_hindsight, self.demos, rng)
+                draw = self.demos.draw(len(part) * shown, rng)
+                self._fill(part[:, size - shown :], self.demo_hindsight.relabel(self.demos, draw, rng))
             if aid and reaching:
                 steps, point = aid.sample(self.store, len(part) * reaching, rng)
                 packed = self._packed(steps)
@@ -114,8 +132,18 @@ class Batches:
                 part[:, :reaching] = packed.unflatten(0, (len(part), -1))
         return batches
 
-    def _fill(self, rows: Tensor, hindsight: Hindsight, store: ReplayBuffer, rng: np.random.Generator) -> None:
-        steps = hindsight.sample(store, rows.shape[0] * rows.shape[1], rng)
+    def set_errors(self, errors: Tensor) -> None:
+        """Takes the TD errors [updates, batch_size] of the latest batches."""
+        settings = self._settings
+        own = errors[:, settings.reach_samples : settings.batch_size - settings.demo_samples]
+        self.store.set_errors(np.concatenate(self._sampled), own.flatten().cpu().numpy())
+
+    def _preferring(self, replay: Replay, count: int, rng: np.random.Generator) -> np.ndarray:
+        """The built-in sampler."""
+        return self.store.prefer(uniform(replay, count, rng), rng)
+
+    def _fill(self, rows: Tensor, steps: Transitions) -> None:
+        steps.reward.mul_(self._settings.reward_scale)
         if self._shapes.mirror:
             self._shapes.mirror.reflect_(steps.now[::2])
             self._shapes.mirror.reflect_(steps.after[::2])
@@ -127,7 +155,8 @@ class Batches:
         return self._shapes.recipe.features(torch, *parts)
 
     def _packed(self, steps: Transitions) -> Tensor:
-        shapes, layout = self._shapes, self._shapes.layout
+        shapes = self._shapes
+        layout = self._shapes.layout
         packed = steps.now.new_zeros(len(steps.now), layout.width)
         for rows, span in ((steps.now, layout.inputs), (steps.after, layout.next_inputs)):
             inputs = shapes.recipe.normalise_(torch, self._features(rows), *self._statistics)
@@ -138,7 +167,7 @@ class Batches:
         return packed
 
 
-def return_bounds(rewards: tuple[float, float], gamma: float, horizon: int) -> tuple[float, float]:
+def return_bounds(rewards: Sequence[float], gamma: float, horizon: int) -> tuple[float, float]:
     """What a return can be if every reward lies in this range. An episode may stop at once, so 0 is inside."""
     steps = horizon if gamma == 1 else 1 / (1 - gamma)
     return min(rewards[0], 0) * steps, max(rewards[1], 0) * steps

@@ -20,13 +20,13 @@ def load_demos(
     episodes = read_dataset(name, task)
     if reward_check:
         try:
-            reward_check.check(episodes, recorded=True)
+            checked = reward_check.check(episodes, recorded=True)
         except InputError as error:
             raise InputError(
                 f"The rewards in the dataset {name} are not those of {task.name}. Record it on this task, "
                 f"with its infos if the reward reads them. In detail: {error}"
             ) from error
-        return [reward_check.pack(episode, columns) for episode in episodes]
+        return [reward_check.packed(one, columns) for one in checked]
     packed = [columns.pack(episode) for episode in episodes]
     for episode in packed:  # scored afresh, so a sparse task can learn from its dense twin's dataset
         rows = torch.from_numpy(episode.rows)

@@ -1,116 +1,97 @@
-"""The update of an actor-critic whose losses autograd differentiates. Subclasses write only the losses."""
+"""What a hindsight algorithm is written against: its networks, a batch, and the terms that all losses share."""
 
 import copy
-import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from her.agents.hindsight.batches import BatchLayout
-from her.agents.hindsight.cloning import cloning_loss
 from her.agents.hindsight.settings import HindsightSettings
-from her.engine.context import Context
-from her.engine.flat import FlatAdam, FlatParameters, training_tensors
-from her.engine.graphs import prepared
+from her.networks import custom
 from her.networks.mlp import Mlp
-from her.seeding import Purpose, stream
+from her.policies.custom_actor import Sizes
+
+
+class Batch(NamedTuple):
+    inputs: Tensor  # [n, inputs], normalised
+    action: Tensor  # [n, actions], in [-1, 1]
+    next_inputs: Tensor
+    reward: Tensor  # [n, 1]
+    discount: Tensor  # [n, 1]: gamma, or 0 where the episode ends
+    noise: Tensor  # [n, actions], standard normal, and new for each loss
 
 
 class Learner:
-    def __init__(
-        self,
-        settings: HindsightSettings,
-        layout: BatchLayout,
-        context: Context,
-        critic_outputs: Sequence[int],
-        actor_outputs: int,
-        extra: Sequence[Tensor] = (),
-    ) -> None:
-        """`extra` holds the first values of further parameters, which the actor's loss trains."""
-        self.layout, self._settings, self._context = layout, settings, context
-        rng, hidden = stream(context.seed, Purpose.WEIGHTS), [settings.hidden_size] * settings.hidden_layers
-        pair = layout.input_size + layout.action_size
-        self.critics = nn.ModuleList(Mlp([pair, *hidden, outputs], rng) for outputs in critic_outputs)
-        self.actor, self.extra = Mlp([layout.input_size, *hidden, actor_outputs], rng), nn.ParameterList(extra)
-        self._parts = [self.critics, nn.ModuleList([self.actor, self.extra])]
-        self.target_critics, copies = copy.deepcopy(self._parts)
-        self.target_actor = copies[0]
-        self.online = FlatParameters(self._parts, context.device)
-        self.target = FlatParameters([self.target_critics, copies], context.device)
-        self.adam = FlatAdam(self.online, settings.learning_rate)
+    """A subclass writes `critic_loss` and `actor_loss`. Gradients, targets, MPI and checkpoints are done for it."""
 
-        zeros = functools.partial(torch.zeros, device=context.device)
-        self.bounds, self._sums = zeros(2), zeros(3)
-        self._batch = zeros(settings.batch_size, layout.width)
-        self._noise = zeros(2, settings.batch_size, layout.action_size)
-        self._gradients = [prepared(context, self._backward, with_actor) for with_actor in (False, True)]
-        self._steps = [prepared(context, self.adam.step, modules) for modules in (1, 2)]
+    Settings: ClassVar[type] = HindsightSettings
+    stochastic: ClassVar[bool] = False  # the actor also gives a log standard deviation for each action
 
-    def critic_loss(self, batch: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss, and the mean Q. `noise` [batch, action] is standard normal."""
+    def __init__(self, settings: Any, sizes: Sizes, rng: np.random.Generator, device: torch.device) -> None:
+        self.settings = settings
+        self.device = device
+        self.bounds = torch.zeros(2, device=device)  # the range that targets are clipped to
+        self.actor_sizes = sizes._replace(outputs=sizes.actions * (1 + self.stochastic))
+        critic_sizes = sizes._replace(outputs=self.count_outputs(settings))
+        self.critics = nn.ModuleList(self._critic(critic_sizes, rng) for _ in range(self.count_critics(settings)))
+        self.actor = self._actor(self.actor_sizes, rng)
+        self.extra = nn.ParameterList(self.extra_parameters())
+        self.target_critics = copy.deepcopy(self.critics).eval()
+        self.target_actor = copy.deepcopy(self.actor).eval()
+
+    @classmethod
+    def count_critics(cls, settings: Any) -> int:
+        return 1
+
+    @classmethod
+    def count_outputs(cls, settings: Any) -> int:
+        """Of each critic."""
+        return 1
+
+    def extra_parameters(self) -> Sequence[Tensor]:
+        """The first values of further parameters, which the actor's loss trains. They become `self.extra`."""
+        return []
+
+    def critic_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The loss, and the mean Q."""
         raise NotImplementedError
 
-    def actor_loss(self, batch: Tensor, noise: Tensor) -> Tensor:
+    def actor_loss(self, batch: Batch) -> Tensor:
         raise NotImplementedError
 
     def value(self, inputs: Tensor, action: Tensor) -> Tensor:
-        """The Q [batch, 1] that the actor climbs."""
-        raise NotImplementedError
+        """The Q [n, 1] that the actor climbs."""
+        return self.critics[0](inputs, action)
 
-    def outputs(self, critics: nn.ModuleList, inputs: Tensor, action: Tensor) -> Tensor:
+    def outputs(self, critics: Iterable[nn.Module], inputs: Tensor, action: Tensor) -> Tensor:
         """All the critics' outputs, side by side."""
-        pair = torch.cat([inputs, action], 1)
-        return torch.cat([critic(pair) for critic in critics], 1)
+        shared = action.view_as(action)  # the critics' gradients are summed first, in one fixed order
+        return torch.cat([critic(inputs, shared) for critic in critics], 1)
 
-    def backed_up(self, batch: Tensor, next_values: Tensor) -> Tensor:
-        """Clipped targets, shaped like `next_values` [batch, any]."""
-        return (batch[:, self.layout.reward] + batch[:, self.layout.discount] * next_values).clamp(*self.bounds)
+    def backed_up(self, batch: Batch, next_values: Tensor) -> Tensor:
+        """Clipped targets, shaped like `next_values` [n, any]."""
+        return (batch.reward + batch.discount * next_values).clamp(*self.bounds)
 
-    def action_costs(self, batch: Tensor, action: Tensor) -> Tensor:
+    def action_costs(self, batch: Batch, action: Tensor) -> Tensor:
         """The action penalty, and the cloning loss on the batch's demonstrations."""
-        settings = self._settings
-        costs = settings.action_penalty * action.square().mean()
-        if count := settings.demo_samples:
-            inputs, shown = batch[-count:, self.layout.inputs], batch[-count:, self.layout.action]
-            with torch.no_grad():
-                better = self.value(inputs, shown) > self.value(inputs, action[-count:])
-            costs = costs + settings.cloning_weight * cloning_loss(action[-count:], shown, better)
+        costs = self.settings.action_penalty * action.square().mean()
+        if count := self.settings.demo_samples:  # the batch's last rows
+            inputs = batch.inputs[-count:]
+            shown = batch.action[-count:]
+            own = action[-count:]
+            with torch.no_grad():  # only what the critic prefers is cloned (Nair et al. 2018)
+                better = self.value(inputs, shown) > self.value(inputs, own)
+            costs = costs + self.settings.cloning_weight * ((own - shown).square() * better).sum(1).mean()
         return costs
 
-    def update(self, batch: Tensor, noise: Tensor, with_actor: bool) -> None:
-        self._batch.copy_(batch)
-        self._noise.copy_(noise)
-        self._gradients[with_actor]()
-        self._context.group.mean_(self.online.grads[: self.online.ends[with_actor]])
-        self._steps[with_actor]()
+    def _critic(self, sizes: Sizes, rng: np.random.Generator) -> nn.Module:
+        if self.settings.critic:
+            return custom.network("critic", self.settings.critic, self.settings.critic_kwargs, sizes, rng)
+        return Mlp([sizes.inputs + sizes.actions, *sizes.hidden, sizes.outputs], rng)
 
-    def learn(self, batches: Tensor, done: int) -> dict[str, float]:
-        rng = stream(self._context.seed, Purpose.UPDATE, self._context.world.rank, done)
-        noises = torch.from_numpy(rng.standard_normal((len(batches), *self._noise.shape), np.float32))
-        schedule = self._settings.schedule(done, len(batches))
-        for batch, noise, (with_actor, move_targets) in zip(batches, noises.to(batches.device), schedule, strict=True):
-            self.update(batch, noise, with_actor)
-            if move_targets:
-                self.target.values.lerp_(self.online.values, 1 - self._settings.polyak)
-        critic_loss, value, actor_loss = self._sums.tolist()
-        self._sums.zero_()
-        losses = {"critic_loss": critic_loss / len(batches), "mean_q": value / len(batches)}
-        actor_updates = sum(with_actor for with_actor, _ in schedule)
-        return losses | ({"actor_loss": actor_loss / actor_updates} if actor_updates else {})
-
-    def tensors(self) -> dict[str, Tensor]:
-        return training_tensors(self.online, self.target, self.adam)
-
-    def _backward(self, with_actor: bool) -> None:
-        critic_parameters, actor_parameters = (list(part.parameters()) for part in self._parts)
-        self.online.grads.zero_()
-        with torch.enable_grad():  # the caller may have turned it off
-            loss, value = self.critic_loss(self._batch, self._noise[0])
-            loss.backward(inputs=critic_parameters)
-            self._sums[:2] += torch.stack([loss, value]).detach()
-            if with_actor:
-                loss = self.actor_loss(self._batch, self._noise[1])
-                loss.backward(inputs=actor_parameters)
-                self._sums[2] += loss.detach()
+    def _actor(self, sizes: Sizes, rng: np.random.Generator) -> nn.Module:
+        if self.settings.actor:
+            return custom.network("actor", self.settings.actor, self.settings.actor_kwargs, sizes, rng)
+        return Mlp([sizes.inputs, *sizes.hidden, sizes.outputs], rng)

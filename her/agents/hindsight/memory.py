@@ -20,7 +20,8 @@ def require_memory(
 ) -> None:
     if not context.learns:
         return
-    units, width = settings.hidden_size * settings.hidden_layers, shapes.layout.width
+    units = settings.hidden_size * settings.hidden_layers
+    width = shapes.layout.width
     # A network has a target, gradients and Adam's moments, and keeps activations for a batch.
     network = 6 * settings.hidden_size * (units + width) + 4 * units * settings.batch_size
     needs = {
@@ -31,10 +32,9 @@ def require_memory(
     homes = {"replay": replay_device, "batches": replay_device, "networks": context.device}
     for device in dict.fromkeys(homes.values()):
         parts = {name: size for name, size in needs.items() if homes[name] == device}
-        sharing = context.group.local_size
-        if device.type == "cuda":
-            sharing = -(-sharing // torch.cuda.device_count())
-        needed, available = sharing * sum(parts.values()), memory_bytes(device)
+        sharing = context.gpu_sharers if device.type == "cuda" else context.group.local_size
+        needed = sharing * sum(parts.values())
+        available = memory_bytes(device)
         if needed > available:
             largest = max(parts, key=parts.__getitem__)
             raise InputError(

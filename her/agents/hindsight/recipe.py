@@ -1,37 +1,53 @@
 """The settings that follow from what the probe found. A preset's or the user's values go over these."""
 
+import contextlib
 import math
 from collections.abc import Mapping
 from typing import Any
 
-from her.agents.hindsight.settings import HindsightSettings
+import gymnasium as gym
+import numpy as np
+
+from her.agents.hindsight.settings import MOST_AUTO_UPDATES, HindsightSettings
+from her.envs.batch import StockEnvs
 from her.envs.task import Task, own_wrappers
 from her.exploration.probe import Findings
 from her.exploration.scale import rounded
 from her.robots import mirror
 
-# Found on Fetch, and held on the other arms in docs/results.md.
-_MANIPULATION = {"batch_size": 128, "target_every": 2, "real_goal_share": 0.3}
-_LOOK_AHEAD = 0.4  # how far the discount sees, as a share of the horizon
-_MOST_UPDATES = 500
+# Found on Fetch, and held on the other tasks in docs/results.md.
+_COMMON = {"batch_size": 128, "target_every": 2, "real_goal_share": 0.3}
+_LOOK_AHEAD, _FAR_LOOK_AHEAD = 0.4, 2 / 3  # how far the discount sees, as a share of the horizon
+_USUAL_REWARDS = (0.03, 30)  # what a miss may cost for the learning rate and the action penalty to suit
+
+# The settings that rest on a measurement, and so may differ between seeds.
+MEASURED = frozenset(
+    {"length_scale", "rest_tolerance", "min_std", "reach_distance", "reward_scale", "lift_direction"}
+    | {"gripper_index", "effector", "learn_effector", "whiten"}
+)
 
 
 def settings_for(found: Findings, task: Task, episodes_per_cycle: int, stated: Mapping[str, Any]) -> dict[str, Any]:
     """`stated` holds the preset's and the user's values, which some of these must agree with."""
-    horizon, goal_size = task.horizon, math.prod(task.shapes["desired_goal"])
+    horizon = task.horizon
+    goal_size = math.prod(task.shapes["desired_goal"])
     length = stated.get("length_scale", found.length_scale)
     values: dict[str, Any] = {"length_scale": length, "rest_tolerance": found.rest_tolerance}
     if "min_std" not in stated:
         # Only the goal is known to be in these units: the observation may hold angles too.
         values["min_std"] = rounded(0.2 * min(length, found.threshold or length / 5))
         values["state_min_std"] = 0.0
+    if found.reward_span and not _USUAL_REWARDS[0] < found.reward_span < _USUAL_REWARDS[1]:
+        values["reward_scale"] = 10.0 ** round(math.log10(0.5 / found.reward_span))
+    # A dense reward has more to teach in each step, and its policy more to gain from a long average.
+    dense = found.threshold is None and not found.has_object
+    values |= _COMMON | ({"average_share": 0.15} if dense else {})
+    values["gamma"] = _discount(_LOOK_AHEAD * horizon)
+    values["updates_per_cycle"] = min(episodes_per_cycle * horizon * (1 + dense), MOST_AUTO_UPDATES)
     if not found.has_object:
         return values
 
     lifts = found.lift_direction is not None
-    values |= _MANIPULATION
-    values["gamma"] = round(min(max(1 - 1 / (_LOOK_AHEAD * horizon), 0.9), 0.99), 4)
-    values["updates_per_cycle"] = min(episodes_per_cycle * horizon, _MOST_UPDATES)
     values["reach_distance"] = rounded(length * (0.6 if lifts else 1.0))
     # A pusher with a low penalty now and then flings its object away, while a grasp needs firm actions.
     values["action_penalty"] = 0.05 if lifts else 0.3
@@ -39,16 +55,27 @@ def settings_for(found: Findings, task: Task, episodes_per_cycle: int, stated: M
         values |= {"lift_direction": found.lift_direction.tolist(), "lift_redraws": 3}
     else:
         values["moved_redraws"] = 1
+    if found.goals_apart and not lifts:
+        # One firm, exact stroke decides the episode, and its outcome comes late.
+        values |= {"action_penalty": 0.05, "noise": 0.1, "real_goal_share": 0.4}
+        values["gamma"] = _discount(_FAR_LOOK_AHEAD * horizon)
+        values["updates_per_cycle"] = -(-values["updates_per_cycle"] // 2)
     if stated.keys() & {"effector", "gripper_index"}:
         return values
+    # The offset from effector to object is a small difference of large numbers. Unless the observation has it,
+    # whitening is what brings it out.
+    values["whiten"] = not (found.effector and found.has_offset)
     if not found.effector:
-        # Columns that hide the effector may be mixtures, in which large features drown small ones.
-        values |= {"learn_effector": True, "whiten": True}
+        values["learn_effector"] = True
     elif found.effector == tuple(range(found.effector[0], found.effector[0] + min(goal_size, 3))):
         values["gripper_index"] = found.effector[0]
     else:
         values["effector"] = list(found.effector)
     return values
+
+
+def _discount(steps: float) -> float:
+    return round(min(max(1 - 1 / steps, 0.9), 0.99), 4)
 
 
 def invalid_aids(settings: HindsightSettings, task: Task) -> dict[str, tuple[Any, str]]:
@@ -60,6 +87,19 @@ def invalid_aids(settings: HindsightSettings, task: Task) -> dict[str, tuple[Any
     if settings.goal_input in ("pose", "rotation") and task.shapes.get("desired_goal") != inner:
         invalid["goal_input"] = "difference", "a wrapper changes the goal's shape"
         invalid["max_turn"] = None, "a wrapper changes the goal's shape"
-    if settings.mirror and not mirror.holds_under_wrappers(task):
+    if settings.mirror and not _plays_as_bare(task):
         invalid["mirror"] = False, "a wrapper changes what the robot does or sees"
     return invalid
+
+
+def _plays_as_bare(task: Task) -> bool:
+    """Whether the wrapped task plays a random episode just as the bare one does."""
+    if task.observation_spec.form != "goal" or task.observation_spec.sources or not mirror.applies_to(task.env):
+        return False
+    with contextlib.closing(StockEnvs(lambda: gym.make(task.env.unwrapped.spec), 1, task.observation_spec)) as bare:
+        (wrapped,) = task.random_episodes(1, min(task.horizon, 20))
+        if not all(map(task.env.unwrapped.action_space.contains, wrapped.actions)):
+            return False
+        (plain,) = task.random_episodes(1, len(wrapped), bare)
+    pairs = ((wrapped.observations[key], plain.observations[key]) for key in ("observation", "achieved_goal"))
+    return all(ours.shape == theirs.shape and np.allclose(ours, theirs, atol=1e-5) for ours, theirs in pairs)

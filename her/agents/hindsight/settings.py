@@ -3,8 +3,9 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
+from her import plugins
 from her.envs import fit
 from her.envs.task import Task
 from her.errors import InputError
@@ -21,6 +22,15 @@ class HindsightSettings:
     probe: bool = setting(True, "find out what kind of task it is from its first cycles, and choose settings to suit")
     length_scale: float = setting(0.05, "the task's unit of length, about its success threshold", above=0)
     trust_reward: bool = setting(False, "learn from compute_reward alone, even where step's reward disagrees")
+    critic: str | None = setting(None, "your own critic network", unset="off", part=True)
+    critic_kwargs: dict[str, Any] = setting({}, "keyword arguments for it")
+    actor: str | None = setting(None, "your own actor network", unset="off", part=True)
+    actor_kwargs: dict[str, Any] = setting({}, "keyword arguments for it")
+    sampler: str | None = setting(None, "your own choice of steps from replay", unset="off", part=True)
+    sampler_kwargs: dict[str, Any] = setting({}, "keyword arguments for it")
+    explorer: str | None = setting(None, "your own exploration noise", unset="off", part=True)
+    explorer_kwargs: dict[str, Any] = setting({}, "keyword arguments for it")
+    reward_scale: float = setting(1.0, "factor on the rewards that the critic learns from", above=0)
     gamma: float | None = setting(None, "discount; auto is 1 - 1/horizon, at most 0.99", low=0, high=1)
     return_min: float | None = setting(None, "lower clip of targets; auto follows the rewards seen")
     return_max: float | None = setting(None, "upper clip of targets; auto follows the rewards seen")
@@ -42,7 +52,8 @@ class HindsightSettings:
         None, "updates a cycle; auto is one for every two steps that a rank collects, at most 500", low=1
     )
     replay_size: int = setting(1_000_000, "steps that each learner keeps", low=1, high=1_000_000_000)
-    relabel: Strategy = setting("future", "where hindsight goals come from")
+    relabel: Strategy = setting("future", "where hindsight goals come from", part=True)
+    relabel_kwargs: dict[str, Any] = setting({}, "keyword arguments for your own goal strategy")
     relabel_k: float = setting(4.0, "hindsight goals for each original one", low=0)
     real_goal_share: float = setting(0.15, "share of samples given another episode's real goal", low=0, high=1)
     goal_noise: float = setting(0.0, "largest Gaussian noise on hindsight goals, in the goal's units", low=0)
@@ -110,6 +121,27 @@ class HindsightSettings:
             for number in range(done + 1, done + count + 1)
         ]
 
+    def idle(self) -> dict[str, str]:
+        """The settings that cannot act beside the others, each with the reason."""
+        reaches = self.reach_samples > 0
+        groups = [
+            (self.goal_input != "rotation", "goal_input is not rotation", "max_turn"),
+            (self.relabel == "none", "relabel is none", "relabel_k real_goal_share goal_noise"),
+            (not reaches, "there is no effector", "reach_share reach_distance"),
+            (reaches and not self.effector_columns(1), "the effector is learnt", "reach_distance"),
+            (bool(self.effector_columns(1)), "the effector's columns are known", "learn_effector"),
+            (not self.lift_redraws, "lift_redraws is 0", "lift_direction"),
+            (not self.demos, "there are no demos", "demo_share cloning_weight"),
+            (bool(self.sampler), "your sampler chooses the steps", "moved_redraws lift_redraws"),
+            (bool(self.explorer), "your explorer makes the noise", "noise random_actions"),
+            (not plugins.is_name(self.relabel), "relabel is a built-in strategy", "relabel_kwargs"),
+        ]
+        groups += [
+            (not getattr(self, part), f"there is no {part} of your own", f"{part}_kwargs")
+            for part in ("critic", "actor", "sampler", "explorer")
+        ]
+        return {name: reason for applies, reason, names in groups if applies for name in names.split()}
+
     def for_task(self, task: Task) -> Self:
         """Checks these settings against the task and fills in what depends on its horizon."""
         fit.require(task, "Hindsight", actions="continuous", goals=True)
@@ -118,6 +150,8 @@ class HindsightSettings:
             raise InputError(f"replay_size must be at least {task.horizon}, to hold one episode of {task.name}.")
         if self.return_min is not None and self.return_max is not None and self.return_min >= self.return_max:
             raise InputError(f"return_min ({self.return_min}) must be below return_max ({self.return_max}).")
+        if self.return_min is not None or self.return_max is not None:
+            self._require_room_between_clips(task)
         if self.goal_input in ("pose", "rotation") and goal != 7:
             raise InputError(
                 f"goal_input {self.goal_input} needs goals of a position and a quaternion, but {task.name}'s have "
@@ -147,3 +181,19 @@ class HindsightSettings:
             gamma=min(1 - 1 / task.horizon, 0.99) if self.gamma is None else self.gamma,
             episodes_per_cycle=self.episodes_per_cycle or max(round(200 / task.horizon), 1),
         )
+
+    def _require_room_between_clips(self, task: Task) -> None:
+        """One clip alone can meet the automatic other one, which is 0 for rewards of one sign."""
+        (episode,) = task.random_episodes(1, min(task.horizon, 50))
+        costs = (episode.rewards < 0).any()
+        pays = (episode.rewards > 0).any()
+        if self.return_max is None and (self.return_min or 0) >= 0 and costs and not pays:
+            raise InputError(
+                f"return_min = {self.return_min} would clip every target, since {task.name}'s rewards are negative. "
+                "Lower it, or set return_max too."
+            )
+        if self.return_min is None and (self.return_max or 0) <= 0 and (pays or self.return_max) and not costs:
+            raise InputError(
+                f"return_max = {self.return_max} would clip every target, since {task.name}'s rewards are not "
+                "negative. Raise it, or set return_min too."
+            )

@@ -1,118 +1,131 @@
-"""A learning rank's side of the cycle: replay, the normaliser and the updates."""
+"""A learning rank's side of the cycle: replay, the normaliser, the updates and the averaged actor."""
 
 import copy
 from collections.abc import Sequence
-from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from her.agents.hindsight.batches import Batches, return_bounds
+from her.agents.hindsight.batches import Batches, Shapes, return_bounds
+from her.agents.hindsight.learner import Learner
 from her.agents.hindsight.settings import HindsightSettings
+from her.agents.hindsight.updates import Updates
+from her.agents.hindsight.warm_start import warm_start
 from her.engine.context import Context
-from her.engine.device import denormals_flushed
-from her.engine.divergence import require_finite
-from her.engine.flat import FlatParameters
+from her.engine.flat import FlatParameters, copy_buffers, named_buffers
+from her.envs.task import Task
+from her.errors import InputError
+from her.networks import custom
 from her.networks.mlp import Mlp
+from her.policies.goal_policy import GoalPolicy
 from her.replay.store import Packed
-from her.seeding import Purpose, stream
 from her.storage import State
-
-
-class Learner(Protocol):
-    """An algorithm's networks and its update."""
-
-    actor: Mlp  # its outputs are actions before tanh, then any log standard deviations
-    bounds: Tensor  # [2]: the range to clip targets to
-
-    def learn(self, batches: Tensor, done: int) -> dict[str, float]:
-        """One update for each batch, after `done` earlier ones. Returns the mean losses."""
-
-    def tensors(self) -> dict[str, Tensor]:
-        """Everything to save, to be read or overwritten in place."""
 
 
 class Trainer:
     def __init__(
-        self, settings: HindsightSettings, horizon: int, batches: Batches, learner: Learner, context: Context
+        self,
+        learner: type[Learner],
+        settings: HindsightSettings,
+        task: Task,
+        shapes: Shapes,
+        batches: Batches,
+        context: Context,
     ) -> None:
-        self.batches, self.learner = batches, learner
-        self._settings, self._horizon, self._context = settings, horizon, context
+        self.batches = batches
+        self.updates = Updates(learner, settings, shapes.layout, context)
+        self.learner = self.updates.learner
+        self.reward_range: tuple[float, ...] = (0.0, 0.0)
+        self._settings = settings
+        self._task = task
+        self._shapes = shapes
+        self._context = context
         self._group = context.group
-        self._reward_range = (0.0, 0.0)
-        self.average_actor = learner.actor
+        self._average_actor = self.learner.actor
         self._average: FlatParameters | None = None
         if settings.average_share:
-            self.average_actor = copy.deepcopy(learner.actor)
-            self._average = FlatParameters([self.average_actor], context.device)
-        self.restore(self._group.broadcast(self.state()))
+            self._average_actor = copy.deepcopy(self.learner.actor)
+            self._average = FlatParameters([self._average_actor], context.device)
 
-    def take(self, episodes: Sequence[Packed], cycle: int) -> None:
+    def take(self, episodes: Sequence[Packed], rng: np.random.Generator) -> None:
         """Stores new episodes and lets all learners' normalisers see them."""
         self.batches.store.add(episodes)
         steps = sum(len(episode.rows) - 1 for episode in episodes)
         with self._group.together():
-            features = self.batches.newest_features(steps, self._stream(cycle, 0))
+            features = self.batches.newest_features(steps, rng)
         self.batches.normaliser.update(features, self._group)
         column = self.batches.store.columns.reward
-        rewards = np.concatenate([episode.rows[:-1, column] for episode in episodes])
+        rewards = np.concatenate([episode.rows[:-1, column] for episode in episodes]) * self._settings.reward_scale
         self._widen_reward_range(rewards.min(), rewards.max())
 
-    def take_demos(self) -> None:
+    def take_demos(self, rng: np.random.Generator) -> None:
         with self._group.together():
-            features = self.batches.demo_features(self._stream(0, 2))
+            features = self.batches.demo_features(rng)
         self.batches.normaliser.update(features, self._group)
 
-    def train(self, updates: int, done: int, cycle: int, reward_column: slice) -> dict[str, float]:
+    def start_from(self, policy: GoalPolicy) -> None:
+        warm_start(self.learner.actor, self.batches.normaliser, policy)
+        self.updates.move_targets(kept=0)
+        self._average_in(1)
+
+    def train(self, count: int, done: int, cycle: int, rng: np.random.Generator) -> dict[str, float]:
+        """Makes `count` updates, after `done` earlier ones. Returns this rank's metrics."""
         settings = self._settings
         with self._group.together():
-            batches = self.batches.sample(updates, self._stream(cycle, 1))
-        batches = batches.to(self._context.device)
-        self._widen_reward_range(*batches[..., reward_column].aminmax())
-        low, high = return_bounds(self._reward_range, settings.gamma or 0.0, self._horizon)
-        bounds = [low if settings.return_min is None else settings.return_min]
-        bounds += [high if settings.return_max is None else settings.return_max]
-        self.learner.bounds.copy_(torch.tensor(bounds))
-        with denormals_flushed(), np.errstate(all="ignore"):  # divergence is reported below
-            own = self.learner.learn(batches, done) | self.batches.diagnostics()
-        everyone = self._group.allgather(own)
-        losses = {name: float(np.mean([losses[name] for losses in everyone])) for name in own}
-        require_finite(losses, self._tensors(), done + updates)
-        self.average_in(1 / max(settings.average_share * cycle, 1))
-        return losses
+            batches = self.batches.sample(count, rng).to(self._context.device)
+        self._widen_reward_range(*batches[..., self._shapes.layout.reward].aminmax())
+        automatic = return_bounds(self.reward_range, settings.gamma or 0.0, self._task.horizon)
+        given = zip((settings.return_min, settings.return_max), automatic, strict=True)
+        low, high = (auto if own is None else own * settings.reward_scale for own, auto in given)
+        if low > high or (low == high and automatic[0] < automatic[1]):
+            raise InputError(
+                f"return_min and return_max clip every target to one value: this task's returns lie between "
+                f"{automatic[0] / settings.reward_scale:.4g} and {automatic[1] / settings.reward_scale:.4g}. "
+                "Set both around that range, or leave them out."
+            )
+        self.learner.bounds.copy_(torch.tensor([low, high]))
+        metrics = self.updates.learn(batches, done)
+        if self.batches.store.tracks_errors:
+            self.batches.set_errors(self.updates.errors(batches))
+        self._average_in(1 / max(settings.average_share * cycle, 1))
+        metrics["mean_q"] /= settings.reward_scale
+        return metrics | self.batches.diagnostics()
 
-    def average_in(self, weight: float) -> None:
-        """Moves the average actor this far towards the actor."""
+    def q_range(self) -> tuple[float, float]:
+        low, high = (bound / self._settings.reward_scale for bound in self.learner.bounds.tolist())
+        return low, high
+
+    def policy(self, averaged: bool) -> GoalPolicy:
+        normaliser = self.batches.normaliser
+        actor = self._average_actor if averaged else self.learner.actor
+        mean, std = (tensor.cpu().numpy() for tensor in normaliser.mean_and_std())
+        matrix = normaliser.whitening()
+        whitening = None if matrix is None else matrix.cpu().numpy()
+        fields = self._task.observation_spec, self._task.action_spec, self._shapes.recipe, mean, std
+        if name := self._settings.actor:
+            saved = custom.saved_actor(actor, name, self._settings.actor_kwargs, self.learner.actor_sizes)
+            return GoalPolicy(*fields, [], whitening, saved)
+        assert isinstance(actor, Mlp)
+        return GoalPolicy(*fields, actor.arrays(), whitening)
+
+    def tensors(self) -> State:
+        """Everything to save, to be read or overwritten in place."""
+        tensors = self.updates.tensors() | {"normaliser": self.batches.normaliser.moments}
         if self._average:
-            with torch.no_grad():
-                for average, latest in zip(
-                    self.average_actor.parameters(), self.learner.actor.parameters(), strict=True
-                ):
-                    average.lerp_(latest, weight)
-                for kept, new in zip(self.average_actor.buffers(), self.learner.actor.buffers(), strict=True):
-                    kept.copy_(new)
-
-    def state(self) -> State:
-        arrays = {name: tensor.cpu().numpy().copy() for name, tensor in self._tensors().items()}
-        return arrays | {"reward_range": self._reward_range}
-
-    def restore(self, state: State) -> None:
-        for name, tensor in self._tensors().items():
-            tensor.copy_(torch.from_numpy(state[name]))
-        self._reward_range = tuple(state["reward_range"])
-
-    def _tensors(self) -> dict[str, Tensor]:
-        tensors = self.learner.tensors() | {"normaliser": self.batches.normaliser.moments}
-        if self._average:
-            tensors["average_actor"] = self._average.values
+            tensors |= {"average_actor": self._average.values} | named_buffers("average", [self._average_actor])
         if self._settings.whiten:
             tensors["normaliser_products"] = self.batches.normaliser.products
         return tensors
 
-    def _stream(self, cycle: int, use: int) -> np.random.Generator:
-        return stream(self._context.seed, Purpose.SAMPLING, self._context.world.rank, cycle, use)
+    @torch.no_grad()
+    def _average_in(self, weight: float) -> None:
+        """Moves the averaged actor this far towards the actor."""
+        if self._average:
+            for average, latest in zip(self._average_actor.parameters(), self.learner.actor.parameters(), strict=True):
+                average.lerp_(latest, weight)
+            copy_buffers([self.learner.actor], [self._average_actor])
 
     def _widen_reward_range(self, low: Tensor | float, high: Tensor | float) -> None:
-        lows, highs = zip(self._reward_range, *self._group.allgather((float(low), float(high))), strict=True)
-        self._reward_range = min(lows), max(highs)
+        lows, highs = zip(self.reward_range, *self._group.allgather((float(low), float(high))), strict=True)
+        self.reward_range = min(lows), max(highs)

@@ -1,35 +1,20 @@
 """Shows a run's progress on standard error: a bar on a terminal, plain lines in a log."""
 
-import contextlib
 import datetime
 import sys
 import time
-from pathlib import Path
-
-import psutil
 
 from her.run.metrics import Row
 
-_LAUNCHERS = ("mpirun", "mpiexec", "orterun", "prterun", "srun")
 
-
-def on_terminal() -> bool:
-    """A rank's standard error is a pipe to its launcher, so the launcher's own is what counts."""
-    if sys.stderr.isatty():
-        return True
-    with contextlib.suppress(OSError, psutil.Error):
-        for parent in psutil.Process().parents()[:2]:  # MPICH puts a proxy in between
-            if parent.name().startswith(_LAUNCHERS):
-                return str(Path(f"/proc/{parent.pid}/fd/2").readlink()).startswith(("/dev/pts", "/dev/tty"))
-    return False
-
-
-class Progress:
+class Display:
     def __init__(self, style: str, steps: int, total: int) -> None:
-        self._total, self._first_steps, self._start = total, steps, time.monotonic()
+        self._total = total
+        self._first_steps = steps
+        self._start = time.monotonic()
         self._score = "success -"
         self._bar = None
-        if style == "bar" or (style == "auto" and on_terminal()):
+        if style == "bar" or (style == "auto" and sys.stderr.isatty()):
             from rich import console, progress
 
             self._bar = progress.Progress(
@@ -48,7 +33,8 @@ class Progress:
             self._bar.update(self._row, completed=steps, description=self._describe(steps), refresh=True)
 
     def evaluated(self, row: Row) -> None:
-        rate, steps = row["success_rate"], int(row["steps"] or 0)
+        rate = row["success_rate"]
+        steps = int(row["steps"] or 0)
         self._score = f"return {row['mean_return']:.4g}" if rate is None else f"success {rate:.2f}"
         self.advance(steps)
         if not self._bar:

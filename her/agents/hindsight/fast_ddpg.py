@@ -1,0 +1,91 @@
+"""DDPG's gradients by hand, for the built-in networks. It allocates nothing, and spares autograd's overhead.
+
+It runs only if it reproduces the gradients of the learner's own losses on a trial batch.
+"""
+
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from her.agents.hindsight.batches import BatchLayout
+from her.agents.hindsight.learner import Learner
+from her.networks.mlp import Mlp
+from her.networks.passes import MlpPass
+
+_tanh_backward = torch.ops.aten.tanh_backward.grad_input
+
+
+class FastDdpg:
+    @classmethod
+    def for_networks(cls, learner: Learner, layout: BatchLayout, batch: Tensor) -> Self | None:
+        """A user's learner never qualifies: its losses may change over time, which no trial would show."""
+        built_in = type(learner).__module__ == "her.algos.ddpg_her"
+        plain = type(learner.actor) is Mlp and [type(critic) for critic in learner.critics] == [Mlp]
+        return cls(learner, layout, batch) if built_in and plain else None
+
+    def __init__(self, learner: Learner, layout: BatchLayout, batch: Tensor) -> None:
+        """`batch` is where each update's samples will be. The pass overwrites its actions."""
+        self._settings = learner.settings
+        self._bounds = learner.bounds
+        self._layout = layout
+        self._batch = batch
+        size = len(batch)
+        shown = learner.settings.demo_samples
+        zeros = batch.new_zeros
+        networks = learner.critics[0], learner.actor, learner.target_critics[0], learner.target_actor
+        self._passes = [MlpPass(network, size) for network in networks if isinstance(network, Mlp)]
+        self._action_weights = self._passes[0].weights[0][layout.action]
+        self._error = zeros(size, 1)
+        self._action_slope = zeros(size, layout.action_size)
+        self._minus_mean = zeros(size, 1).fill_(-1 / size)
+        # Per-sample running sums, reduced once a cycle: no update waits for the device.
+        self._sums = zeros(3, size, 1)  # squared error, Q of the stored action, Q of the actor's action
+        self._squared_actions = zeros(size, layout.action_size)
+        self._gap, self._squared_gaps = zeros(2, shown, layout.action_size)
+        self._shown_value = zeros(shown, 1)
+
+    def take_sums(self) -> list[float]:
+        """The critic's loss, Q and the actor's loss, each summed over the updates since the last call."""
+        settings = self._settings
+        squared_error, value, actor_value = self._sums.mean((1, 2)).tolist()
+        costs = settings.action_penalty * self._squared_actions.mean().item()
+        costs += settings.cloning_weight * self._squared_gaps.sum().item() / max(settings.demo_samples, 1)
+        for total in (self._sums, self._squared_actions, self._squared_gaps):
+            total.zero_()
+        return [squared_error, value, costs - actor_value]
+
+    def gradients(self, with_actor: bool) -> None:
+        layout = self._layout
+        batch = self._batch
+        size = len(self._batch)
+        critic, actor, target_critic, target_actor = self._passes
+        squared_errors, values, actor_values = self._sums
+
+        batch[:, layout.next_action] = target_actor.forward(batch[:, layout.next_inputs]).tanh_()
+        target = target_critic.forward(batch[:, layout.next_pair])
+        target.mul_(batch[:, layout.discount]).add_(batch[:, layout.reward]).clamp_(*self._bounds)
+        value = critic.forward(batch[:, layout.pair])
+        error = torch.sub(value, target, out=self._error)
+        squared_errors.addcmul_(error, error)
+        values.add_(value)
+        critic.backward(error.mul_(2 / size))
+        if not with_actor:
+            return
+
+        action = actor.forward(batch[:, layout.inputs]).tanh_()
+        if demos := self._settings.demo_samples:  # kept before the actor's pass overwrites them
+            torch.sub(action[-demos:], batch[-demos:, layout.action], out=self._gap)
+            self._shown_value.copy_(value[-demos:])
+        batch[:, layout.action] = action
+        value = critic.forward(batch[:, layout.pair])
+        actor_values.add_(value)
+        self._squared_actions.addcmul_(action, action)
+        first_layer = critic.backward(self._minus_mean, parameters=False)
+        penalty = 2 * self._settings.action_penalty / action.numel()
+        slope = torch.addmm(action, first_layer, self._action_weights.T, beta=penalty, out=self._action_slope)
+        if demos:
+            gap = self._gap.mul_(self._shown_value.gt_(value[-demos:]))
+            self._squared_gaps.addcmul_(gap, gap)
+            slope[-demos:].add_(gap, alpha=2 * self._settings.cloning_weight / demos)
+        actor.backward(_tanh_backward(slope, action, grad_input=slope))

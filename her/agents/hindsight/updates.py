@@ -1,0 +1,163 @@
+"""Trains a learner: the gradients of its losses, their mean over ranks, Adam, and the targets."""
+
+import copy
+import functools
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from her.agents.hindsight.batches import BatchLayout
+from her.agents.hindsight.fast_ddpg import FastDdpg
+from her.agents.hindsight.learner import Batch, Learner
+from her.agents.hindsight.settings import HindsightSettings
+from her.engine.context import Context
+from her.engine.flat import FlatAdam, FlatParameters, copy_buffers, named_buffers
+from her.engine.graphs import prepared
+from her.errors import InputError
+from her.networks.custom import seeded_torch
+from her.policies.custom_actor import Sizes
+from her.seeding import Purpose, stream
+
+
+class Updates:
+    def __init__(self, kind: type[Learner], settings: HindsightSettings, layout: BatchLayout, context: Context) -> None:
+        self._settings = settings
+        self._layout = layout
+        self._context = context
+        hidden = (settings.hidden_size,) * settings.hidden_layers
+        sizes = Sizes(layout.input_size, layout.action_size, layout.state_size, hidden)
+        with seeded_torch(stream(context.seed, Purpose.TORCH), context.device):
+            self.learner = learner = kind(settings, sizes, stream(context.seed, Purpose.WEIGHTS), context.device)
+        # The critics come first, so an update without the actor touches a prefix of each flat buffer.
+        self._modules = [learner.critics, nn.ModuleList([learner.actor, learner.extra])]
+        self._targets = [learner.target_critics, nn.ModuleList([learner.target_actor, copy.deepcopy(learner.extra)])]
+        self.online = FlatParameters(self._modules, context.device)
+        self.target = FlatParameters(self._targets, context.device)
+        self.adam = FlatAdam(self.online, settings.learning_rate)
+        self._trained = [[one for one in module.parameters() if one.requires_grad] for module in self._modules]
+        self._buffers = named_buffers("online", self._modules)
+
+        # Every tensor of an update stays in place, so that CUDA graphs can replay it.
+        zeros = functools.partial(torch.zeros, device=context.device)
+        self.batch = zeros(settings.batch_size, layout.width)
+        self._noise = zeros(2, settings.batch_size, layout.action_size)
+        self._sums = zeros(3)  # the critic's loss, Q and the actor's loss
+        self.fast = FastDdpg.for_networks(learner, layout, self.batch)
+        if context.device.type != "meta":
+            self._try_losses()
+        gradients = self.fast.gradients if self.fast else self._autograd
+        # Indexed by whether the actor takes part.
+        self.gradients = [prepared(context, gradients, with_actor) for with_actor in (False, True)]
+        self.steps = [prepared(context, self.adam.step, modules) for modules in (1, 2)]
+
+    def update(self, batch: Tensor, with_actor: bool, noise: Tensor | None = None) -> None:
+        """Gradients, one allreduce, one optimiser step."""
+        self.batch.copy_(batch)
+        if noise is not None:
+            self._noise.copy_(noise)
+        self.gradients[with_actor]()
+        self._context.group.mean_(self.online.grads[: self.online.ends[with_actor]])
+        self.steps[with_actor]()
+
+    def learn(self, batches: Tensor, done: int) -> dict[str, float]:
+        """One update for each batch, after `done` earlier ones. Returns the mean losses."""
+        context = self._context
+        count = len(batches)
+        rng = stream(context.seed, Purpose.UPDATE, context.world.rank, done)
+        schedule = self._settings.schedule(done, count)
+        noises = None
+        if not self.fast:
+            noises = torch.from_numpy(rng.standard_normal((count, *self._noise.shape), np.float32)).to(batches.device)
+        with seeded_torch(rng, context.device):  # for dropout and the like
+            for number, (with_actor, move_targets) in enumerate(schedule):
+                self.update(batches[number], with_actor, None if noises is None else noises[number])
+                if move_targets:
+                    self.move_targets(self._settings.polyak)
+        self._average_buffers()
+        critic_loss, value, actor_loss = self._take_sums()
+        losses = {"critic_loss": critic_loss / count, "mean_q": value / count}
+        actor_updates = sum(with_actor for with_actor, _ in schedule)
+        return losses | ({"actor_loss": actor_loss / actor_updates} if actor_updates else {})
+
+    def move_targets(self, kept: float) -> None:
+        self.target.values.lerp_(self.online.values, 1 - kept)
+
+    @torch.no_grad()
+    def errors(self, batches: Tensor) -> Tensor:
+        """Each sample's absolute TD error [updates, batch_size], under the networks as they are now."""
+        learner = self.learner
+        errors = []
+        for module in self._modules:
+            module.eval()
+        for rows in batches:
+            batch = self._named(rows, self._noise[0])
+            next_action = learner.actor(batch.next_inputs)[:, : self._layout.action_size].tanh()
+            target = learner.backed_up(batch, learner.value(batch.next_inputs, next_action))
+            errors.append((learner.value(batch.inputs, batch.action) - target).abs()[:, 0])
+        for module in self._modules:
+            module.train()
+        return torch.stack(errors)
+
+    def tensors(self) -> dict[str, Tensor]:
+        """What a checkpoint holds."""
+        weights = {"weights": self.online.values, "target_weights": self.target.values}
+        return weights | self.adam.tensors() | self._buffers | named_buffers("target", self._targets)
+
+    def _autograd(self, with_actor: bool) -> None:
+        self.online.grads.zero_()
+        loss, value = self.learner.critic_loss(self._named(self.batch, self._noise[0]))
+        loss.backward(inputs=self._trained[0])
+        self._sums[:2] += torch.stack([loss, value]).detach()
+        if with_actor:
+            loss = self.learner.actor_loss(self._named(self.batch, self._noise[1]))
+            loss.backward(inputs=self._trained[1])
+            self._sums[2] += loss.detach()
+
+    def _named(self, rows: Tensor, noise: Tensor) -> Batch:
+        layout = self._layout
+        spans = layout.inputs, layout.action, layout.next_inputs, layout.reward, layout.discount
+        inputs, action, next_inputs, reward, discount = (rows[:, span] for span in spans)
+        return Batch(inputs, action, next_inputs, reward, discount, noise)
+
+    def _take_sums(self) -> list[float]:
+        sums = self.fast.take_sums() if self.fast else self._sums.tolist()
+        self._sums.zero_()
+        return sums
+
+    def _average_buffers(self) -> None:
+        """Running statistics, as of batch norm, differ by rank. The targets take them as they are."""
+        for buffer in self._buffers.values():
+            mean = buffer.double().contiguous()
+            self._context.group.mean_(mean)
+            buffer.copy_(mean if buffer.is_floating_point() else mean.round())
+        copy_buffers(self._modules, self._targets)
+
+    def _try_losses(self) -> None:
+        """Refuses losses that do not run, and drops the fast pass unless it gives just their gradients."""
+        rng = np.random.default_rng(0)
+        before = {name: buffer.clone() for name, buffer in self._buffers.items()}
+        # Sizes vary by row, and some targets are clipped, so that any change to a loss shows.
+        rows = rng.standard_normal(self.batch.shape) * rng.uniform(0.1, 5, (len(self.batch), 1))
+        self.batch.copy_(torch.from_numpy(rows))
+        self._noise.copy_(torch.from_numpy(rng.standard_normal(self._noise.shape)))
+        self.learner.bounds.copy_(torch.tensor([-8.0, 4.0]))
+        self.target.values.mul_(0.9)
+        try:
+            with torch.enable_grad(), seeded_torch(rng, self._context.device):
+                self._autograd(with_actor=True)
+        except Exception as error:
+            raise InputError(
+                f"The losses of {type(self.learner).__name__} fail on a first batch: {error!r}. critic_loss(batch) "
+                "must return the loss and the mean Q, and actor_loss(batch) the loss, each as a tensor of one number."
+            ) from error
+        if self.fast:
+            expected = self.online.grads.clone()
+            self.fast.gradients(with_actor=True)
+            if (self.online.grads - expected).norm() > 1e-4 * expected.norm():
+                self.fast = None
+        self._take_sums()
+        self.learner.bounds.zero_()
+        self.target.values.copy_(self.online.values)
+        for name, buffer in self._buffers.items():
+            buffer.copy_(before[name])

@@ -1,0 +1,89 @@
+"""Reads config files of every format version."""
+
+import contextlib
+import json
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from her import limits, storage
+from her.errors import InputError
+
+FILE_NAME = "config.toml"
+FORMAT_VERSION = 2
+
+_LONG_DOTTED_KEY = re.compile(rf"""(\.[ \t]*[\w"'-]+[ \t]*){{{limits.NESTING + 1}}}""")  # quadratic to parse
+
+
+class _Written(float):
+    """Remembers its spelling, so that a whole-number setting can question 100.000."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    too_deep = InputError(f"{path} nests deeper than the limit of {limits.NESTING} levels. Flatten it.")
+    try:
+        raw = storage.read_bytes(path, limits.CONFIG_BYTES, "config file")
+        text = raw.decode(json.detect_encoding(raw))  # UTF-8, -16 or -32, with a BOM or without
+        if _LONG_DOTTED_KEY.search(text):
+            raise too_deep
+        written = tomllib.loads(text, parse_float=_number)
+    except OSError as error:
+        raise InputError(f"Cannot read the config file {path}: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 or UTF-16 text ({error.reason}). Save it as UTF-8.") from error
+    except RecursionError:
+        raise too_deep from None
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Write lines such as gamma = 0.98, with text in straight quotes "
+            "(single ones around a Windows path)."
+        ) from error
+    if limits.too_deep(written):
+        raise too_deep
+    table: dict[str, Any] = {}
+    for spelling, value in written.items():
+        if (name := spelling.replace("-", "_")) in table:
+            raise InputError(f"{path} is ambiguous: it sets both {name} and {name.replace('_', '-')}. Keep one.")
+        table[name] = value
+    version = table.pop("format_version", FORMAT_VERSION)
+    storage.check_version(path, version, FORMAT_VERSION)
+    return _version_1_meaning(table) | table if str(version) == "1" else table
+
+
+def run_settings(policy_file: Path) -> dict[str, Any]:
+    """The config of the run that this policy file is part of, if any.
+
+    Importing a module runs it. A run's own folder may ask for that; a policy file alone may not.
+    """
+    folder = policy_file.absolute().parent
+    if folder.name == "checkpoint" and (folder / "run.safetensors").is_file():
+        folder = folder.parent
+    with contextlib.suppress(InputError):
+        return read_config(folder / FILE_NAME)
+    return {}
+
+
+def _number(text: str) -> float:
+    if not re.fullmatch(r"[-+]?\d+\.\d{3}", text):
+        return float(text)
+    number = _Written(text)
+    number.text = text
+    return number
+
+
+def _version_1_meaning(table: dict[str, Any]) -> dict[str, Any]:
+    """A version 1 run wrote out all its settings. What has been added since stays off for it."""
+    added: dict[str, Any] = {}
+    if {"simulator", "progress", "threads"} <= table.keys():
+        added["all_inputs"] = False
+    if {"gripper_index", "min_std", "reach_distance"} <= table.keys():
+        added |= {"probe": False, "average_share": 0}
+    return added

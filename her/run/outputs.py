@@ -1,0 +1,71 @@
+"""What rank 0 writes as a run goes on: metrics, the best policy, the machine's description, and a tracker."""
+
+import contextlib
+import json
+import os
+from pathlib import Path
+from typing import Any, Self
+
+from her import storage
+from her.engine.comm import Communicator
+from her.engine.device import processor_name
+from her.errors import InputError
+from her.policies.policy import FILE_NAME as POLICY_FILE
+from her.policies.policy import FORMAT_VERSION as POLICY_VERSION
+from her.policies.policy import Policy
+from her.run.config import RunSettings
+from her.run.metrics import MetricsLog, Row
+from her.run.trackers import Tracker
+from her.settings import as_table
+
+ABOUT_FILE = "about.json"
+ABOUT_VERSION = 1
+
+
+def read_about(folder: Path) -> dict[str, Any]:
+    """What a run noted beside its settings. Older runs have nothing."""
+    with contextlib.suppress(OSError, ValueError, RecursionError):
+        about = json.loads(storage.read_bytes(folder / ABOUT_FILE, 2**20, "run's description"))
+        return about if isinstance(about, dict) else {}
+    return {}
+
+
+def write_about(folder: Path, **facts: Any) -> None:
+    """Adds facts, and this machine. A run that is resumed elsewhere then names both."""
+    about: dict[str, Any] = {"format_version": ABOUT_VERSION} | read_about(folder) | facts
+    machine = f"{processor_name()}, {os.cpu_count()} cores"
+    about |= {"machines": sorted({*about.get("machines", []), machine}), "versions": storage.package_versions()}
+    storage.write_atomically(folder / ABOUT_FILE, json.dumps(about, indent=1).encode() + b"\n")
+
+
+class Outputs:
+    def __init__(self, folder: Path, settings: RunSettings, algorithm_settings: Any, rows: list[Row]) -> None:
+        self._folder = folder
+        self._best = self._stored_best()
+        self._log = MetricsLog(folder, rows)
+        self._tracker = None
+        if settings.track:
+            self._tracker = Tracker(settings.track, folder, as_table(settings, algorithm_settings), Communicator().note)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *details: object) -> None:
+        if self._tracker:
+            self._tracker.close(finished=kind is None)
+        self._log.close()
+
+    def record(self, rows: list[Row], policy: Policy) -> None:
+        """Takes all rows, of which the last is new, and its policy with a `score` in its origin."""
+        if self._best is None or policy.origin["score"] >= self._best:
+            policy.save(self._folder / POLICY_FILE)
+            self._best = policy.origin["score"]
+        self._log.record(rows)
+        if self._tracker:
+            self._tracker.log(rows[-1])
+
+    def _stored_best(self) -> list[float] | None:
+        """The file may be newer than the checkpoint, and a worse policy must not replace it."""
+        with contextlib.suppress(InputError):
+            return storage.read_state(self._folder / POLICY_FILE, "policy", POLICY_VERSION)["origin"].get("score")
+        return None

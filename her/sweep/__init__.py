@@ -1,0 +1,1 @@
+"""Many runs at once: their plan, and running them here or on Slurm."""

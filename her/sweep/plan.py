@@ -1,0 +1,120 @@
+"""A sweep's runs: seeds times a grid of settings, each checked before any starts."""
+
+import contextlib
+import itertools
+import json
+import math
+import re
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from her import config_file, limits
+from her.errors import HerError, InputError
+from her.reports.runs import read_run
+from her.run.config import CHANGEABLE, Config
+from her.run.training import check_config, require_unchanged
+from her.settings import Spec
+
+_SEED = Spec("seeds", int, low=0)
+_LONGEST_NAME = 80
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: Path
+    flags: list[str]  # of her train, without the folder
+    steps: int
+    threads: int
+
+    @property
+    def started(self) -> bool:
+        return (self.folder / config_file.FILE_NAME).exists()
+
+    @property
+    def log(self) -> Path:
+        return self.folder.with_name(f"{self.folder.name}.log")
+
+    def steps_done(self) -> int:
+        """As far as its last evaluation. A run that has finished counts as having done all."""
+        with contextlib.suppress(HerError):
+            run = read_run(self.folder)
+            if run.rows:
+                done = int(run.rows[-1]["steps"] or 0)
+                ended = run.about.get("finished_at") == done and run.settings["steps"] == self.steps
+                return self.steps if ended else min(done, self.steps - 1)
+        return 0
+
+
+def plan(
+    out: Path, flags: list[str], grid: Sequence[str], seeds: Sequence[str], parse: Callable[[list[str]], Config]
+) -> list[Job]:
+    """`parse` turns the flags of her train into a config."""
+    axes = _axes(grid)
+    numbers = [_SEED.parse(seed) for seed in seeds]
+    if len(set(numbers)) < len(numbers):
+        raise InputError("--seeds has a seed twice, and the same seed gives the same run. Name each once.")
+    count = len(numbers) * math.prod(map(len, axes.values()))
+    if count > limits.SWEEP_RUNS:
+        raise InputError(f"That is {count:,} runs, and a sweep's limit is {limits.SWEEP_RUNS:,}. Split it up.")
+    jobs: list[Job] = []
+    variants: dict[str, str] = {}  # folder names, by their settings
+    for values in itertools.product(*axes.values()):
+        point = dict(zip(axes, values, strict=True))
+        own = [*flags, *(word for name, value in point.items() for word in _flag(name, value))]
+        config = parse(own)
+        name = _folder_name(point)
+        if config.resume or "seed" in config.typed:
+            raise InputError(
+                "A sweep resumes by itself, and takes its seeds from --seeds. Leave out --resume and --seed."
+            )
+        twin = variants.setdefault(json.dumps(config.given, sort_keys=True), name)
+        if twin != name or len(variants) * len(numbers) == len(jobs):
+            raise InputError(f"--grid gives the same settings twice, as {twin} and {name}. Name each value once.")
+        settings = check_config(config)
+        for seed in numbers:
+            job = Job(out / name / f"seed-{seed}", [*own, f"--seed={seed}"], settings.steps, settings.threads)
+            if job.started:
+                _require_same(job, config)
+            jobs.append(job)
+    return jobs
+
+
+def _axes(grid: Sequence[str]) -> dict[str, list[str]]:
+    axes = {}
+    for word in grid:
+        key, _, text = word.partition("=")
+        setting, dot, inner = key.partition(".")
+        name = setting.replace("-", "_") + dot + inner
+        values = [value.strip() for value in text.split(",")]
+        if not all(values):
+            raise InputError(f"--grid takes NAME=VALUE,VALUE, such as gamma=0.9,0.95, not {word!r}.")
+        if name in axes or name in ("out", "resume"):
+            raise InputError(f"--grid cannot take {name} here. Give each setting once, with all its values.")
+        axes[name] = values
+    return axes
+
+
+def _flag(name: str, value: str) -> list[str]:
+    """env_kwargs.size stands for one key of a table."""
+    setting, dot, key = name.partition(".")
+    return [f"--{setting}", f"{key}={value}"] if dot else [f"--{setting}={value}"]
+
+
+def _folder_name(point: dict[str, str]) -> str:
+    text = ",".join(f"{name}={value}" for name, value in point.items())
+    safe = re.sub(r"[^\w.,=+-]", "_", text)[:_LONGEST_NAME]
+    return safe if safe == text else f"{safe}-{zlib.crc32(text.encode()):08x}"
+
+
+def _require_same(job: Job, config: Config) -> None:
+    """A finished run is skipped, so it must be the run that is asked for."""
+    run = read_run(job.folder)
+    stored = Config(config=job.folder / config_file.FILE_NAME).given
+    try:
+        require_unchanged({name: value for name, value in config.given.items() if name != "seed"}, stored)
+        if dropped := sorted(set(run.about.get("chosen", ())) - config.given.keys() - CHANGEABLE - {"seed"}):
+            raise InputError(f"It was started with {dropped[0]} = {stored[dropped[0]]!r}, which is now left out.")
+    except InputError as error:
+        raise InputError(f"{job.folder} holds another run, so choose another --out. {error}") from error
