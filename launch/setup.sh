@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Makes .venv and installs her in it, with mpirun. Safe to run again.
-#   launch/setup.sh [EXTRA...]      extras: test, lint, bench, minari, atari, mpe2
+#   launch/setup.sh [EXTRA...]      extras: test, lint, bench, minari, atari, mpe2, wandb, mlflow
 #   PYTHON=python3.12               the interpreter to use
 #   HER_SYSTEM_MPI=1                use the MPI on this machine instead of the MPICH wheel
 #   HER_TORCH='torch==2.13.0'       what to give pip for torch, such as a local wheel
@@ -20,9 +20,40 @@ fi
 extras=("$@")
 [ -n "${HER_SYSTEM_MPI:-}" ] || extras+=(mpich)
 list=$(IFS=,; echo "${extras[*]:-}")
-echo "Installing her into .venv" >&2
-# shellcheck disable=SC2086  # HER_TORCH may hold several words
-.venv/bin/pip install --quiet --no-compile ${HER_TORCH:-torch==2.13.0} --editable ".${list:+[$list]}"
+pip=(.venv/bin/pip install --no-compile --disable-pip-version-check)
+[ -t 2 ] || pip+=(--quiet) # progress bars are for a terminal
+
+install_torch() {
+  if [ -n "${HER_TORCH:-}" ]; then
+    # shellcheck disable=SC2086  # it may hold several words
+    "${pip[@]}" $HER_TORCH
+    return
+  fi
+  # On Linux, the usual torch brings gigabytes of CUDA libraries.
+  local builds=("torch==$TESTED_TORCH" "torch>=2.11") size="about 200 MB"
+  if [ "$(uname)" = Linux ] && nvidia-smi -L >/dev/null 2>&1; then
+    size="about 3 GB, with CUDA for this machine's GPU"
+  elif [ "$(uname)" = Linux ]; then
+    echo "There is no NVIDIA GPU here. Fetching torch's CPU build, $size" >&2
+    "${pip[@]}" "torch==$TESTED_TORCH+cpu" 2>/dev/null && return # a mirror may have it
+    "${pip[@]}" --retries 0 --timeout 10 --index-url https://download.pytorch.org/whl/cpu "torch>=2.11" && return
+    echo "That build cannot be had. To name another, set HER_TORCH." >&2
+    size="about 3 GB, with CUDA libraries"
+  fi
+  # The tested version has no build for some Pythons and systems.
+  for build in "${builds[@]}"; do
+    echo "Fetching $build, $size" >&2
+    "${pip[@]}" "$build" && return
+  done
+  echo "No torch 2.11 or later has a build for this Python and system. Try another: PYTHON=python3.12 $0" >&2
+  exit 2
+}
+TESTED_TORCH=2.13.0
+if [ -n "${HER_TORCH:-}" ] || ! .venv/bin/pip show --quiet torch 2>/dev/null; then
+  install_torch
+fi
+echo "Installing her and its other dependencies into .venv" >&2
+"${pip[@]}" --editable ".${list:+[$list]}"
 
 # Videos need an OpenGL library, which pip cannot bring.
 if ! .venv/bin/python -c 'from her.envs.rendering import find_backend; find_backend()' 2>/dev/null; then

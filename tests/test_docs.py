@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import shlex
 import shutil
 
@@ -10,10 +11,9 @@ from helpers import ROOT
 from scipy.stats import binom
 
 import her
-from her import algos
 from her.cli import COMMANDS, main
-from her.run.config import CHANGEABLE, RunSettings, every_setting, known_settings
-from her.settings import as_table
+from her.policies.loading import shipped_success
+from her.run.config import CHANGEABLE, every_setting
 
 DOCS = ROOT / "docs"
 
@@ -45,15 +45,21 @@ def test_the_interface_page_lists_the_surface_and_its_example_works(monkeypatch,
     assert capsys.readouterr().out == "1.0\n"
 
 
-@pytest.mark.parametrize("algo", known_settings()["algo"].choices)
-def test_the_docs_have_every_setting_with_its_default(algo):
-    module = algos.module(algo)
-    pages = ["settings.md"] + [f"{algo}.md"] * (module.PRESETS != "hindsight")
-    texts = [(DOCS / page).read_text().partition("| Setting | Default |")[2] for page in pages]
-    rows = dict(re.findall(r"(?m)^\| `(\w+)` \| (.*?) \|", "".join(texts)))
-    defaults = as_table(RunSettings(), module.Settings())
-    assert {name: rows.get(name) for name in defaults} == {name: str(v).lower() for name, v in defaults.items()}
-    assert rows.keys() <= every_setting().keys()
+def test_the_generated_tables_are_fresh_and_every_algorithm_has_its_settings():
+    generate = runpy.run_path(str(DOCS / "generate.py"))
+    texts = {page.name: page.read_text() for page in generate["pages"]()}
+    assert [name for name, text in texts.items() if generate["generated"](text) != text] == [], "run docs/generate.py"
+    assert set(re.findall(r"(?m)^\| `(\w+)` \|", "".join(texts.values()))) >= every_setting().keys()
+
+
+def test_the_page_from_an_idea_to_a_table_works_as_written(tmp_path, monkeypatch):
+    for name in ("puck.py", "correlated_noise.py"):
+        shutil.copy(DOCS / "examples" / name, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    for line in blocks("paper.md", "sh")[0].splitlines():
+        assert main(shlex.split(line)[1:]) == 0
+    assert re.findall(r"& (\w+) & 2 &", (tmp_path / "table.tex").read_text()) == ["correlated", "white"]
+    assert (tmp_path / "curves.pdf").read_bytes().startswith(b"%PDF")
 
 
 def test_the_docs_say_what_a_resume_may_change():
@@ -73,6 +79,7 @@ def test_a_shipped_policy_still_scores_as_published(task, tmp_path):
     # A dependency that changes the physics shows here.
     policy = shutil.copy(ROOT / f"assets/policies/{task}.safetensors", tmp_path)
     published = json.loads((ROOT / f"results/{task}/default-seed1/final.json").read_text())["final"]
+    assert shipped_success()[task] == published["success_rate"]
     episodes = 40  # enough that even the weakest policy must succeed
     fewest = binom.ppf(0.01, episodes, published["interval"][0])
     assert round(her.evaluate(policy, episodes=episodes, seed=1)["success_rate"] * episodes) >= fewest > 0

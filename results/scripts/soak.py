@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Measures memory and checkpoint time, for docs/speed.md.
 
-mpirun -n 2 python launch/soak.py full ID     one cycle and a checkpoint, with every rank's replay full
-python launch/soak.py long [options]          each rank's memory during `mpirun -n 2 her train [options]`
+mpirun -n 2 python results/scripts/soak.py full ID     one cycle and a checkpoint, with every rank's replay full
+python results/scripts/soak.py long [options]          each rank's memory during `mpirun -n 2 her train [options]`
 """
 
 import resource
@@ -18,21 +18,22 @@ import psutil
 def full(env_id: str) -> None:
     import torch
 
-    from her.algos import ddpg_her
+    from her import algos
     from her.engine.comm import world
     from her.engine.context import Context
     from her.envs.task import Task
+    from her.replay.store import unpack
     from her.run import checkpoint
     from her.run.config import resolve
 
     torch.set_num_threads(1)
     ranks, task = world(), Task(env_id)
     settings = resolve({}, env_id)[1].for_task(task)
-    agent = ddpg_her.build(settings, task, Context(ranks, ranks.size, torch.device("cpu"), seed=0))
+    agent = algos.build("ddpg-her", settings, task, Context(ranks, ranks.size, torch.device("cpu"), seed=0))
     agent.cycle()
     (played,) = agent.experience()
     for _ in range(settings.replay_size // played["lengths"].sum()):  # copies of real episodes
-        agent.absorb(played, ranks.rank)
+        agent.trainer.batches.store.add(unpack(played))
     agent.cycle()
     with tempfile.TemporaryDirectory(dir=".") as folder:
         seconds = []

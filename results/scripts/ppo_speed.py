@@ -4,14 +4,14 @@
 import json
 import statistics
 import time
+from pathlib import Path
 
 import torch
-from recipes import RESULTS
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from her import make_env
-from her.algos import ppo
+from her import algos, make_env
+from her.algos.ppo import PpoSettings
 from her.bench import report
 from her.engine.comm import Communicator
 from her.engine.context import Context
@@ -19,11 +19,11 @@ from her.engine.device import thread_limit
 from her.envs.task import Task
 
 TASK, STEPS, ROUNDS = "CartPole-v1", 10_000, 3
-SETTINGS = ppo.Settings()
+SETTINGS = PpoSettings()
 
 
 def ours(seed: int) -> float:
-    agent = ppo.build(SETTINGS, Task(TASK), Context(Communicator(), 1, torch.device("cpu"), seed))
+    agent = algos.build("ppo", SETTINGS, Task(TASK), Context(Communicator(), 1, torch.device("cpu"), seed))
     start = time.perf_counter()
     while agent.steps < STEPS:
         agent.cycle()
@@ -56,7 +56,7 @@ def main() -> None:
         ]
     medians = {name: round(statistics.median(found[name] for found in rounds)) for name in rounds[0]}
     record = {"median_steps_a_second": medians, "rounds": rounds} | report.machine()
-    (RESULTS / "ppo-speed.json").write_text(json.dumps(record, indent=2) + "\n")
+    (Path(__file__).parent.parent / "ppo-speed.json").write_text(json.dumps(record, indent=2) + "\n")
     print(medians)
 
 

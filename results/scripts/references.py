@@ -1,6 +1,11 @@
-"""Policies that have learned nothing, to evaluate beside a trained one."""
+"""Policies that have learned nothing, to evaluate beside a trained team.
+
+python results/scripts/references.py RUN
+"""
 
 import contextlib
+import json
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +21,7 @@ from her.policies.actions import ActionSpec, joined
 from her.policies.observations import Observations
 from her.policies.policy import Policy
 from her.run.config import resolve
-from her.run.evaluation import measure
+from her.run.evaluation import measure, with_intervals
 from her.seeding import Purpose, episode_seeds
 
 
@@ -42,7 +47,7 @@ def evaluate_references(run: Path, names: tuple[str, ...], episodes: int, seed: 
         Task(settings.env, settings.env_kwargs, settings.max_episode_steps, stock=True, copies=1),
         Communicator(),
     )
-    agent = algos.module(settings.algo).build(own, task, Context(alone, 1, torch.device("cpu"), settings.seed))
+    agent = algos.build(settings.algo, own, task, Context(alone, 1, torch.device("cpu"), settings.seed))
     action_spec = list(task.action_specs.values())
     policies = {
         "random": Blind(task.observation_spec, action_spec, np.random.default_rng(seed)),
@@ -52,5 +57,11 @@ def evaluate_references(run: Path, names: tuple[str, ...], episodes: int, seed: 
     with contextlib.closing(task):
         envs = task.envs
         seeds = episode_seeds(episodes, seed, Purpose.EVALUATION)
-        results = {name: measure(policies[name], envs, task.horizon, seeds, alone) for name in names}
+        results = {name: with_intervals(measure(policies[name], envs, task.horizon, seeds, alone)) for name in names}
     return {name: {k: v for k, v in result.items() if k != "per_episode"} for name, result in results.items()}
+
+
+if __name__ == "__main__":
+    print(
+        json.dumps(evaluate_references(Path(sys.argv[1]), ("random", "do-nothing", "untrained"), 200, 2026), indent=2)
+    )

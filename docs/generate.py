@@ -1,0 +1,111 @@
+"""Rewrites the generated parts of the README and the docs, from the code and from results/.
+
+python docs/generate.py [--figures]
+
+A part lies between `<!-- WORDS -->` and `<!-- end -->`. Its words are one of:
+
+    settings NAME                          a table of that algorithm's own settings, or of the run's
+    table [--threshold X] PATTERN...       what `her table` gives for those folders of results/
+    references PATTERN...                  untrained policies' returns, from those runs' final.json
+"""
+
+import argparse
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import her
+from her import algos
+from her.reports.figures import Picture, save_figure
+from her.reports.runs import find_runs
+from her.reports.tables import cells, markdown
+from her.run.config import RunSettings
+from her.settings import as_table, specs
+
+ROOT = Path(__file__).resolve().parent.parent
+FIGURES = {
+    "curves": "Fetch*/default-* Hand*/default-*",
+    "unseen": "disguised*/default-* panda*/default-* highway*/default-*",
+    "parts": "FetchP*/default-* */no-effector-* */no-hindsight-* */paper-*",
+    "learners": "FetchPush-v4/default-seed1 FetchPush-v4/td3-* FetchPush-v4/sac-* FetchPush-v4/tqc-*",
+    "demonstrations": "*/*demos-*",
+    "push-baselines": "FetchPush-v4/default-* FetchPush-v4/ddpg-* FetchPush-v4/ppo-*",
+    "baselines": "CartPole-v1/ppo-seed* CartPole-v1/reinforce-seed* CartPole-v1/dqn-seed* Pendulum-v1/*",
+    "key-door": "her_KeyDoor-v0/*",
+    "maddpg": "*/maddpg-*",
+}
+
+
+def folders(patterns):
+    return [folder for pattern in patterns for folder in sorted((ROOT / "results").glob(pattern))]
+
+
+def settings(name):
+    kind = RunSettings if name == "run" else algos.find(name).Settings
+    shared = specs(her.Learner.Settings) if name in ("td3", "sac", "tqc") else {}
+    defaults = as_table(kind())
+    lines = ["| Setting | Default | Meaning |", "|---|---|---|"]
+    for spec in (spec for spec in specs(kind).values() if spec.name not in shared):
+        choices = f": {', '.join(spec.choices)}" if spec.choices else ""
+        own = ", or `module:Name`" if spec.part and spec.choices else " (`module:Name`)" * spec.part
+        meaning = f"{spec.description}{choices}{own}".replace("<", r"\<")
+        lines.append(f"| `{spec.name}` | {str(defaults[spec.name]).lower()} | {meaning} |")
+    return "\n".join(lines) + "\n"
+
+
+def table(*words):
+    parser = argparse.ArgumentParser()
+    parser.add_argument("patterns", nargs="+")
+    parser.add_argument("--threshold", type=float)
+    parser.add_argument("--medians", action="store_true", help="without each seed's figures")
+    parser.add_argument("--timed", action="store_true", help="the runs had a quiet machine, so keep their times")
+    options = parser.parse_args(words)
+    if not folders(options.patterns):
+        return "Not run.\n"
+    rows = cells(find_runs(folders(options.patterns)), options.threshold, not options.medians)
+    # These tasks have different budgets, so a mean over them would say nothing.
+    rows = [row for row in rows if not row[0].startswith("Interquartile")]
+    kept = [column for column in range(6) if any(row[column] for row in rows[1:]) and (column != 4 or options.timed)]
+    return markdown([[row[column] for column in kept] for row in rows])
+
+
+def references(*patterns):
+    found = {run.task: run.final["references"] for run in find_runs(folders(patterns)) if "references" in run.final}
+    names = list(next(iter(found.values())))
+    rows = [[task, *(f"{own[name]['mean_return']:.1f}" for name in names)] for task, own in found.items()]
+    return markdown([["Task", *names], *rows])
+
+
+def generated(text):
+    def part(match):
+        kind, *words = shlex.split(match[2])
+        return match[1] + {"settings": settings, "table": table, "references": references}[kind](*words)
+
+    return re.sub(r"(?s)(<!-- ((?:settings|table|references) [^\n]*?) -->\n).*?(?=<!-- end -->)", part, text)
+
+
+def pages():
+    return [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def bit_flip_figure():
+    figure = Picture(figsize=(5, 3.2), layout="constrained")
+    axes = figure.subplots()
+    for relabel, label in (("future", "with hindsight"), ("none", "without")):
+        runs = find_runs(folders([f"her_BitFlip-v0/*-{relabel}-*"]))
+        points = sorted((run.settings["env_kwargs"]["n_bits"], run.final["final"]["success_rate"]) for run in runs)
+        axes.plot(*zip(*points, strict=True), marker="o", label=label)
+    axes.set(title="her/BitFlip-v0, one seed a point", xlabel="bits", ylabel="final success rate", ylim=(-0.03, 1.03))
+    axes.grid(alpha=0.3)
+    axes.legend()
+    return figure
+
+
+if __name__ == "__main__":
+    for page in pages():
+        page.write_text(generated(page.read_text()))
+    if "--figures" in sys.argv:
+        for name, patterns in FIGURES.items():
+            her.plot(folders(patterns.split()), out=ROOT / f"assets/{name}.png")
+        save_figure(bit_flip_figure(), ROOT / "assets/bit-flip.png")
