@@ -19,7 +19,7 @@ PATH="${SLURM_SUBMIT_DIR:-$PWD}/.venv/bin:$PATH"
 folder=--out
 [ -f "$run/config.toml" ] && folder=--resume
 # The MPICH wheel speaks PMI-2. For Open MPI, set SLURM_MPI_TYPE=pmix.
-# srun answers SIGTERM by killing its ranks. In the background it is spared the batch script's signals.
+# In the background, so that this script can act on signals meanwhile.
 srun --mpi="${SLURM_MPI_TYPE:-pmi2}" her train "$folder" "$run" "$@" &
 step=$!
 

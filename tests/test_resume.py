@@ -1,13 +1,14 @@
 """Resuming in one process. test_faults.py kills real jobs."""
 
 import errno
+import json
 import os
 import shutil
 from pathlib import Path
 
 import gymnasium as gym
 import pytest
-from helpers import LEARNS, assert_same_run, saved_state, train, train_until
+from helpers import LEARNS, TESTS, assert_same_run, saved_state, train, train_until
 
 import her
 from her.run.metrics_reader import read_metrics
@@ -35,6 +36,15 @@ def test_an_extended_run_equals_an_uninterrupted_one(env, cycle, settings, tmp_p
     second = resume(first.out, steps=2 * cycle)
     assert_same_run(tmp_path / "whole", tmp_path / "halves")
     assert second.metrics[1]["seconds"] > second.metrics[0]["seconds"] == first.metrics[0]["seconds"]
+
+
+@pytest.mark.parametrize("name", ["read-out", "nested-actor"])
+def test_a_stored_run_of_format_2_acts_the_same_and_resumes(name, tmp_path):
+    folder = shutil.copytree(TESTS / "fixtures/runs-v2" / name, tmp_path / "run")
+    expected, settings = json.loads((folder / "expected.json").read_text()), her.Config(config=folder / "config.toml")
+    action = her.load_policy(folder).act(her.make_env(settings.env).reset(seed=0)[0])
+    assert action.tolist() == pytest.approx(expected["action"], abs=1e-5)
+    assert resume(folder, steps=settings.steps + 60).metrics[-1]["updates"] > expected["updates"]
 
 
 def test_a_factory_run_with_early_endings_resumes_exactly(tmp_path):

@@ -17,7 +17,7 @@ pytestmark = [
     pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("slurmctld"), reason="needs root, slurm-wlm and munge"),
 ]
 
-OPTIONS = flags(env="toys:Point-v0", steps=19_200, eval_every=4800)
+OPTIONS = flags(env="toys:Point-v0", steps=9600, eval_every=960)
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +36,7 @@ def ask(slurm, *command):
     return subprocess.run(words, env=os.environ | slurm, text=True, capture_output=True, check=True).stdout.strip()
 
 
-def wait(condition, seconds=400):
+def wait(condition, seconds=200):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
@@ -55,7 +55,7 @@ def test_a_job_checkpoints_on_scancel_and_before_its_limit_and_ends_like_an_unin
     ask(slurm, "scancel", job)
     wait(lambda: not ask(slurm, "squeue", "--noheader"))
     assert "Stopped by SIGTERM" in log.read_text()
-    assert 4800 <= saved_state(out)["steps"] < 19_200
+    assert 960 <= saved_state(out)["steps"] < 9600
 
     job = submit()
     wait(lambda: "Resuming" in log.read_text())

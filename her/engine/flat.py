@@ -23,7 +23,10 @@ class FlatParameters:
             span = slice(start, start + parameter.numel())
             view = self.values[span].view(parameter.shape).copy_(parameter.detach())
             # The object stays, so tied weights stay tied.
-            torch.utils.swap_tensors(parameter, nn.Parameter(view, parameter.requires_grad))
+            if view.is_meta:  # which `data` cannot take
+                torch.utils.swap_tensors(parameter, nn.Parameter(view, parameter.requires_grad))
+            else:
+                parameter.data = view
             parameter.grad = self.grads[span].view(parameter.shape)
             start += _padded(parameter)
         for layer in (layer for module in modules for layer in module.modules()):

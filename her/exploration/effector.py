@@ -71,9 +71,8 @@ class EffectorSearch:
     def _position_columns(self, goal_distance: float) -> list[int]:
         """Columns that move while the object rests, keep their value like a position, and lie near the object."""
         paths = [flat(episode, "observation") for episode in self._episodes]
-        resting = (
-            np.concatenate([distances(flat(one, "achieved_goal"), 1) for one in self._episodes]) <= self._tolerance
-        )
+        object_moves = np.concatenate([distances(flat(one, "achieved_goal"), 1) for one in self._episodes])
+        resting = object_moves <= self._tolerance
         steps = np.concatenate([np.diff(path, axis=0) for path in paths])[resting]
         strides = np.concatenate([path[3:] - path[:-3] for path in paths])
         if not (len(steps) and len(strides)):
@@ -102,9 +101,8 @@ class EffectorSearch:
         return False
 
     def _implausibility(self, candidate: Candidate) -> float:
-        return float(_gaps(candidate, self._observations, self._achieved).mean()) * (
-            0.5 if _in_order(candidate) else 1.0
-        )
+        gap = float(_gaps(candidate, self._observations, self._achieved).mean())
+        return gap / 2 if _in_order(candidate) else gap
 
 
 def trial_action(steering: np.ndarray, offset: np.ndarray, rng: np.random.Generator) -> np.ndarray:

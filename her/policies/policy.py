@@ -45,6 +45,11 @@ class Policy:
         return False
 
     @property
+    def takes_all_inputs(self) -> bool:
+        """How a task's spaces must be read for this policy: as the setting all_inputs says."""
+        return bool(self.observation_spec.sources and self.origin.get("all_inputs", True))
+
+    @property
     def format_version(self) -> int:
         """The oldest that can hold this policy, so that an older her on a robot still opens it if it can."""
         return 2 if self.observation_spec.sources else 1

@@ -28,6 +28,28 @@ _SECONDS_FOR_STARTS = 2.0
 _EPISODES_FOR_SUSPECTS = 20
 _NEAR_MISSES = np.geomspace(1e-6, 2, 100)  # as shares of the way to a real goal
 
+_SLOW = (
+    "note: {name}'s compute_reward fails or is wrong on a batch, so it is called row by row, which is slow. "
+    "For speed, let it take arrays [n, goal] (use axis=-1) and an array of n infos."
+)
+_BLIND = (
+    "warning: {name}'s compute_reward gave the same reward for every goal that was tried. "
+    "Hindsight teaches nothing unless it compares its achieved_goal and desired_goal arguments."
+)
+_LATE = (
+    "warning: {name}'s compute_reward reads {keys} from info only rarely, so earlier steps lack it and get a usual "
+    "value. Read it in every call to have it stored from the start."
+)
+_EXTRA = (
+    "note: {name}'s step adds to compute_reward something that does not seem to depend on the goal, such as a "
+    "penalty or noise. Relabelled steps keep that part."
+)
+_NOISY = (
+    "note: {name}'s step and compute_reward differ close to the threshold, as with noise on achieved_goal. "
+    "Relabelled steps are scored on the achieved_goal that was observed."
+)
+_REPEATS = "note: a wrapper of {name} repeats actions, so training scores each whole step with compute_reward."
+
 
 class Checked(NamedTuple):
     episode: Episode  # with the rewards to learn from
@@ -62,12 +84,10 @@ class RewardCheck:
             # A fault may show only at the goal, where a few episodes happen to start.
             deadline = time.monotonic() + _SECONDS_FOR_STARTS
             starts = self._task.each_random_episode(200, horizon=1)
-            scratch = Mismatches(
-                dict(self.reward_function.findings)
-            )  # how many there is time for must not change the run
-            for episode in itertools.chain(
-                episodes, itertools.takewhile(lambda _: time.monotonic() < deadline, starts)
-            ):
+            in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, starts)
+            # On a copy of the findings, since how many there is time for must not change the run.
+            scratch = Mismatches(dict(self.reward_function.findings))
+            for episode in itertools.chain(episodes, in_time):
                 if not self._trusting:
                     scratch.extra_rewards(self._compare(episode, episode.infos)[2])
             if scratch.depend_on_goal():
@@ -85,33 +105,16 @@ class RewardCheck:
 
     def _notes(self) -> list[str]:
         """All that the user should know so far."""
-        slow = (
-            f"note: {self._task.name}'s compute_reward fails or is wrong on a batch, so it is called row by row, "
-            "which is slow. For speed, let it take arrays [n, goal] (use axis=-1) and an array of n infos."
-        )
-        blind = (
-            f"warning: {self._task.name}'s compute_reward gave the same reward for every goal that was tried. "
-            "Hindsight teaches nothing unless it compares its achieved_goal and desired_goal arguments."
-        )
-        name = self._task.name
         found = self.reward_function.findings
-        applies = {
-            slow: self.reward_function.batch_form is None,
-            blind: self._goal_ignored,
-            f"warning: {name}'s compute_reward reads {found['late_keys']} from info only rarely, so earlier steps "
-            "lack it and get a usual value. Read it in every call to have it stored from the start.": found[
-                "late_keys"
-            ],
-            f"note: {name}'s step adds to compute_reward something that does not seem to depend on the goal, such "
-            "as a penalty or noise. Relabelled steps keep that part.": max(found["extra_below"], found["extra_above"])
-            > 0,
-            f"note: {name}'s step and compute_reward differ close to the threshold, as with noise on achieved_goal. "
-            "Relabelled steps are scored on the achieved_goal that was observed.": found["noisy"],
-            f"note: a wrapper of {name} repeats actions, so training scores each whole step with compute_reward.": (
-                self._repeats
-            ),
+        applying = {
+            _SLOW: self.reward_function.batch_form is None,
+            _BLIND: self._goal_ignored,
+            _LATE: found["late_keys"],
+            _EXTRA: max(found["extra_below"], found["extra_above"]) > 0,
+            _NOISY: found["noisy"],
+            _REPEATS: self._repeats,
         }
-        return [note for note, true in applies.items() if true]
+        return [note.format(name=self._task.name, keys=found["late_keys"]) for note, true in applying.items() if true]
 
     def check(self, episodes: Sequence[Episode], recorded: bool = False) -> list[Checked]:
         """`recorded` episodes come from elsewhere, and must be like the task's own."""

@@ -137,6 +137,7 @@ class Loop:
 
     def labelled_policy(self, **extra: object) -> Policy:
         origin = {name: getattr(self._settings, name) for name in ("env", "env_kwargs", "max_episode_steps", "algo")}
+        origin |= {} if self._settings.all_inputs else {"all_inputs": False}
         origin |= {"wrapper": self._settings.wrapper} if self._settings.wrapper else {}
         origin |= {"steps": self._algorithm.steps, "versions": storage.package_versions()}
         return dataclasses.replace(self._algorithm.policy, origin=origin | extra, trusted=origin)

@@ -29,7 +29,7 @@ def inherited_values(given: dict[str, Any]) -> dict[str, Any]:
     if not given.get("init_from"):
         return {}
     policy = load_policy(given["init_from"], actor=given.get("actor"))
-    values = {"all_inputs": bool(policy.observation_spec.sources)}
+    values = {"all_inputs": policy.takes_all_inputs}
     if isinstance(policy, GoalPolicy) and isinstance(algorithm_settings_in(given), HindsightSettings):
         values["whiten"] = policy.whitening is not None
     return values

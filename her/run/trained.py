@@ -53,7 +53,7 @@ def open_trained(
         else:  # a built environment is taken as it is
             wrappers = [] if built else _own_wrappers(origin, run)
         limit = origin.get("max_episode_steps") if same else None
-        task = Task(source, kwargs, limit, True, wrappers, 1, all_inputs=bool(policy.observation_spec.sources))
+        task = Task(source, kwargs, limit, True, wrappers, 1, all_inputs=policy.takes_all_inputs)
         task.borrowed = built
         fit.require_fit(task, policy)
     if isinstance(source, str) and origin.get("env") not in (source, FACTORY):
