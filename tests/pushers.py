@@ -79,6 +79,13 @@ class WithHeading(Pusher):
         return seen | {key: np.append(seen[key], self.heading) for key in ("achieved_goal", "desired_goal")}
 
 
+class NoOffset(Pusher):
+    """In place of its offset from the puck, it observes a constant."""
+
+    def state(self):
+        return np.concatenate([self.velocity, self.puck, np.zeros(2), self.hand])
+
+
 class Mixed(Pusher):
     """No column is the effector."""
 

@@ -49,6 +49,11 @@ def test_the_effector_is_found_or_rightly_not(name, kwargs, effector, seed):
     assert found.threshold == pytest.approx(0.1 * kwargs.get("unit", 1))
 
 
+@pytest.mark.parametrize(("name", "has_offset"), [("Pusher", True), ("NoOffset", False), ("Arm", False)])
+def test_an_offset_is_found_only_where_one_is_observed(name, has_offset):
+    assert findings(f"pushers:{name}-v0").has_offset == has_offset
+
+
 @pytest.mark.parametrize(("env", "threshold"), [("toys:Point", 0.15), ("toys:Dense", None), ("pushers:Drifting", 0.1)])
 def test_a_goal_that_never_rests_is_no_object(env, threshold):
     found = findings(f"{env}-v0")

@@ -92,6 +92,8 @@ class EffectorSearch:
         firsts = np.cumsum([0] + [len(episode) + 1 for episode in self._episodes[:-1]])
         for axis, sign in itertools.product(self._achieved.T, (1, -1)):
             rest = axis + sign * own
+            if rest.std() < 0.05 * own.std():  # the column is the object itself, which any constant one would match
+                continue
             for other in np.flatnonzero((self._observations - rest[:, None]).std(0) < 0.05 * own.std()):
                 # Either of the two may be the offset. At reset, the offset varies with the object.
                 starts = self._observations[firsts][:, [column, other]]

@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -31,6 +31,11 @@ NO_FLAG = (
 )
 EPISODES = Spec("episodes", int, (), False, "episodes to play", low=1, high=10_000_000)
 SEED = Spec("seed", int, (), False, "chooses the episodes", low=0)
+
+
+class Outcome(NamedTuple):
+    record: dict[str, Any]
+    diagnostics: dict[str, float]
 
 
 def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
@@ -91,15 +96,19 @@ def _means(rows: Sequence[dict[str, float]]) -> dict[str, float]:
     return {name: float(np.mean([row[name] for row in rows if name in row])) for name in names}
 
 
-def measure(
+def outcomes(
     policy: Policy, envs: BatchedEnv, horizon: int, seeds: Sequence[int], ranks: Communicator
-) -> dict[str, Any]:
+) -> list[Outcome]:
     """Plays one episode a seed, without noise, shared out among the ranks. All ranks get the result."""
-    own = seeds[ranks.rank :: ranks.size]
+    episodes = play_policy(policy, envs, seeds[ranks.rank :: ranks.size], horizon)
     with ranks.together():
-        played = [(_summary(one), _diagnostics(one, policy)) for one in play_policy(policy, envs, own, horizon)]
-    shares = ranks.allgather(played)
-    records, details = zip(*(shares[i % ranks.size][i // ranks.size] for i in range(len(seeds))), strict=True)
+        shares = [Outcome(_summary(one), _diagnostics(one, policy)) for one in episodes]
+    everyone = ranks.allgather(shares)
+    return [everyone[i % ranks.size][i // ranks.size] for i in range(len(seeds))]
+
+
+def summarised(played: Sequence[Outcome]) -> dict[str, Any]:
+    records, details = zip(*played, strict=True)
     distances = [{"final_distance": one["final_distance"]} for one in records if one["final_distance"] is not None]
     flagged = any(record["success"] is not None for record in records)
     successes = sum(bool(record["success"]) for record in records)
@@ -124,7 +133,7 @@ def switching_goals_note(measured: dict[str, Any]) -> str | None:
 
 
 def with_intervals(measured: dict[str, Any]) -> dict[str, Any]:
-    """What `measure` gave, as it is reported. SciPy takes a while to import, so training leaves these out."""
+    """What `summarised` gave, as it is reported. SciPy takes a while to import, so training leaves these out."""
     records = measured["per_episode"]
     rate = measured["success_rate"]
     interval = None if rate is None else list(wilson_interval(round(rate * len(records)), len(records)))
@@ -150,7 +159,8 @@ def evaluate(
             seed = SEED.parse(seed)
         loaded, task = open_trained(policy, env, env_kwargs, ranks, wrapper, actor)
         with contextlib.closing(task):
-            result = measure(loaded, task.envs, task.horizon, episode_seeds(episodes, seed, Purpose.EVALUATION), ranks)
+            seeds = episode_seeds(episodes, seed, Purpose.EVALUATION)
+            result = summarised(outcomes(loaded, task.envs, task.horizon, seeds, ranks))
     if result["success_rate"] is None:
         ranks.note(NO_FLAG)
     if note := switching_goals_note(result):

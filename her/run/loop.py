@@ -6,6 +6,7 @@ import shlex
 import signal
 import time
 from pathlib import Path
+from typing import Any
 
 from her import storage
 from her.agents.cycle import Agent
@@ -18,7 +19,7 @@ from her.run.callback import Callback, Progress
 from her.run.config import FACTORY, RunSettings
 from her.run.diagnostics import Warnings, missing_flag_warning
 from her.run.display import Display
-from her.run.evaluation import NO_FLAG, measure, switching_goals_note
+from her.run.evaluation import NO_FLAG, Outcome, outcomes, summarised, switching_goals_note
 from her.run.metrics import Row
 from her.run.outputs import Outputs
 from her.run.signals import StopSignals
@@ -27,6 +28,11 @@ from her.storage import State
 
 _CHECKPOINT_SECONDS = 180.0
 _CHECKPOINT_SHARE = 0.02  # of the run's time: on a slow disk they come less often
+_EPISODES, _FIRST_EPISODES = 100, 20
+_GOOD = 0.9
+# A policy at the threshold scores this much less on the first episodes about once in a thousand times, or less often.
+_CLEAR_MARGIN = 0.4
+_COSTLY_SHARE = 0.2
 
 
 class Loop:
@@ -94,8 +100,7 @@ class Loop:
         settings = self._settings
         algorithm = self._algorithm
         world = self._world
-        seeds = episode_seeds(settings.eval_episodes, settings.seed, Purpose.IN_RUN_EVALUATION, algorithm.steps)
-        result = measure(algorithm.policy, self._task.envs, self._task.horizon, seeds, world)
+        result = self._measure()
         row: Row = {"steps": algorithm.steps, "updates": algorithm.updates, "seconds": round(self._seconds(), 2)}
         row |= {name: result[name] for name in ("success_rate", "mean_return", "episodes")}
         self.rows.append(row | algorithm.losses | result["diagnostics"] | {"ranks": world.size})
@@ -122,6 +127,28 @@ class Loop:
         with world.together():
             self._task.set_values(values)
         return stopped
+
+    def _measure(self) -> dict[str, Any]:
+        settings = self._settings
+        algorithm = self._algorithm
+        count = settings.eval_episodes or _EPISODES
+        seeds = episode_seeds(count, settings.seed, Purpose.IN_RUN_EVALUATION, algorithm.steps)
+        first = _FIRST_EPISODES if self._may_stop_early() else count
+        played = self._play(seeds[:first])
+        rate = summarised(played)["success_rate"]
+        if rate is None or rate > min(settings.stop_at_success or _GOOD, _GOOD) - _CLEAR_MARGIN:
+            played += self._play(seeds[first:])
+        return summarised(played)
+
+    def _play(self, seeds: list[int]) -> list[Outcome]:
+        return outcomes(self._algorithm.policy, self._task.envs, self._task.horizon, seeds, self._world)
+
+    def _may_stop_early(self) -> bool:
+        """Only where evaluating is much of the work, and never for the last policy."""
+        settings = self._settings
+        costly = _EPISODES * self._task.horizon > _COSTLY_SHARE * settings.eval_every
+        chosen = settings.eval_episodes is not None or settings.stop_at_return is not None
+        return costly and not chosen and self._algorithm.steps < settings.steps
 
     def _succeeded(self) -> bool:
         settings = self._settings

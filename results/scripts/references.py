@@ -21,7 +21,7 @@ from her.policies.actions import ActionSpec, joined
 from her.policies.observations import Observations
 from her.policies.policy import Policy
 from her.run.config import resolve
-from her.run.evaluation import measure, with_intervals
+from her.run.evaluation import outcomes, summarised, with_intervals
 from her.seeding import Purpose, episode_seeds
 
 
@@ -57,7 +57,8 @@ def evaluate_references(run: Path, names: tuple[str, ...], episodes: int, seed: 
     with contextlib.closing(task):
         envs = task.envs
         seeds = episode_seeds(episodes, seed, Purpose.EVALUATION)
-        results = {name: with_intervals(measure(policies[name], envs, task.horizon, seeds, alone)) for name in names}
+        played = {name: outcomes(policies[name], envs, task.horizon, seeds, alone) for name in names}
+        results = {name: with_intervals(summarised(own)) for name, own in played.items()}
     return {name: {k: v for k, v in result.items() if k != "per_episode"} for name, result in results.items()}
 
 
