@@ -105,7 +105,7 @@ def test_unusable_datasets_are_refused(point_run, datasets, tmp_path):
     file = datasets / name / "data/main_data.hdf5"
     with h5py.File(file, "r+") as opened:
         opened["episode_3/actions"][2] = np.nan
-    refused("toys:Point-v0", name, "damaged.*episode 3 holds NaN")
+    refused("toys:Point-v0", name, "damaged.*episode 3: it holds NaN")
     os.truncate(file, file.stat().st_size // 2)
     refused("toys:Point-v0", str(datasets / name), "damaged")
 

@@ -231,7 +231,7 @@ VECTOR = spaces.Box(-1, 1, (2,))
             {"observation_space": toys.goal_space(spaces.Dict(kettle=VECTOR), VECTOR)},
             "no numbers under achieved_goal/kettle",
         ),
-        ({"observation_space": toys.goal_space(VECTOR, spaces.Box(0, 255, (32, 32, 3), np.uint8))}, "image.*Encode"),
+        ({"observation_space": toys.goal_space(VECTOR, spaces.Box(0, 1, (32, 32, 3), np.float32))}, "image.*uint8"),
         ({"observation_space": VECTOR}, "not a goal task.*Dict space"),
         ({"observation_space": spaces.Dict(observation=VECTOR)}, "lacks achieved_goal, desired_goal"),
         ({"observation_space": toys.goal_space(spaces.Box(-1, 1, (3,)))}, r"shape \(2,\).*declares \(3,\)"),

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import her
+from her import algos
 from her.envs.task import Task
 from her.robots.ids import robot_ids
 from her.run.config import known_settings, read_config, resolve
@@ -125,3 +126,17 @@ def test_neighbouring_seeds_ranks_and_purposes_share_no_episode():
     places = [(seed, purpose, rank) for seed in range(3) for purpose in purposes for rank in range(3)]
     assert len({episode for place in places for episode in episode_seeds(50, *place)}) == 50 * len(places)
     assert [{seed % 4 for seed in episode_seeds(50, 0, purpose)} for purpose in purposes] == [{0}, {1}, {2}]
+
+
+def test_cycles_stay_whole_up_to_a_presets_budget(tmp_path, monkeypatch):
+    # Past the 200,000 steps of a run with no preset.
+    monkeypatch.setattr("her.run.config.preset_values", lambda *_: {"steps": 300_000, "probe": False})
+    budgets = []
+
+    def stop(progress):
+        progress.stop()
+
+    build = algos.build
+    monkeypatch.setattr("her.algos.build", lambda *given: budgets.append(given[3].budget) or build(*given))
+    her.train(her.Config("toys:Point-v0", tmp_path, eval_every=1, eval_episodes=1, updates_per_cycle=1), stop)
+    assert budgets == [300_000]

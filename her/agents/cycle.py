@@ -20,6 +20,8 @@ from her.storage import State
 
 _COUNTERS = ("steps", "steps_before", "updates", "cycles", "losses", "unstable_episodes")
 _DRIFT_CHECK_CYCLES = 20
+_OFFLINE_UPDATES = 100  # a cycle
+_RECORDED_AT_ONCE = 200  # episodes
 
 
 class Agent:
@@ -36,6 +38,7 @@ class Agent:
 
     def __init__(self, task: Task, context: Context, saved: State | None) -> None:
         self.task = task
+        self.tasks = [task]  # what an evaluation plays, in turn
         self.context = context
         self.world = context.world
         self.group = context.group  # the learners
@@ -68,12 +71,20 @@ class Agent:
         """The policy as it is now."""
         raise NotImplementedError
 
+    def take_recorded(self, episodes: list[Episode]) -> None:
+        """Stores some of an offline run's episodes. Every rank gets them all, at each start."""
+        packed = self.pack(episodes)
+        with self.world.together():
+            self.store(packed)
+
     def start_new_run(self) -> None:
         """Takes in what only a new run reads, such as demonstrations."""
 
     def ready(self, played: list[list[Episode]] | None = None) -> Self:
         """Ends construction. `played` holds this rank's episodes of the first cycles, if the probe played any."""
         self._played = list(played or [])
+        for start in range(0, len(self.task.recorded), _RECORDED_AT_ONCE):
+            self.take_recorded(self.task.recorded[start : start + _RECORDED_AT_ONCE])
         if self.saved:
             for name in (*_COUNTERS, *self.SAVED):
                 setattr(self, name, self.saved.get(name, getattr(self, name)))
@@ -86,10 +97,16 @@ class Agent:
 
     def cycle(self) -> None:
         """It ends between episodes, where a checkpoint may be taken."""
-        self._one_cycle()
+        (self._learn_offline if self.task.recorded else self._play_and_learn)()
+        self._end_cycle()
         # No checkpoint may fall among the probe's cycles, since a resume does not probe again.
         while self._played:
-            self._one_cycle()
+            self._play_and_learn()
+            self._end_cycle()
+
+    def capacity(self, wanted: int) -> int:
+        """The steps that a replay must hold."""
+        return sum(len(episode) + 1 for episode in self.task.recorded) or wanted
 
     def stream(self, purpose: Purpose, *more: int) -> np.random.Generator:
         """Random numbers for this rank and cycle."""
@@ -124,7 +141,14 @@ class Agent:
         self._dealt += len(chunk["lengths"])
         return slice(first, None, learners)
 
-    def _one_cycle(self) -> None:
+    def _learn_offline(self) -> None:
+        """Nothing is played, so `steps` counts the updates."""
+        self.steps_before = self.steps
+        self.steps = int(min(self.steps + _OFFLINE_UPDATES, self.context.budget))
+        with self.world.together():
+            self._update()
+
+    def _play_and_learn(self) -> None:
         context = self.context
         world = self.world
         with world.together():
@@ -152,8 +176,10 @@ class Agent:
                 self.store(packed)
                 if not context.split:
                     self._update()
+
+    def _end_cycle(self) -> None:
         self.cycles += 1
-        if self.cycles % _DRIFT_CHECK_CYCLES == 0 and context.learns:
+        if self.cycles % _DRIFT_CHECK_CYCLES == 0 and self.context.learns:
             self._undo_drift()
         self._publish()
         self._average_reports()

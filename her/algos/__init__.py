@@ -2,12 +2,14 @@
 
 import dataclasses
 import inspect
+from collections.abc import Sequence
 from typing import Any
 
 from her import plugins
 from her.agents.cycle import Agent
 from her.agents.hindsight.agent import HindsightAgent
 from her.agents.hindsight.learner import Learner
+from her.agents.teaching import Teacher
 from her.engine.context import Context
 from her.envs.rollout import Episode
 from her.envs.task import Task
@@ -30,9 +32,13 @@ def find(name: str) -> Any:
     return found
 
 
+def is_hindsight(name: str) -> bool:
+    return issubclass(find(name), Learner)
+
+
 def presets(name: str) -> str:
     """The name of its folder of presets."""
-    return "hindsight" if issubclass(find(name), Learner) else name
+    return "hindsight" if is_hindsight(name) else name
 
 
 def build(
@@ -42,8 +48,11 @@ def build(
     context: Context,
     saved: State | None = None,
     played: list[list[Episode]] | None = None,
+    teachers: Sequence[Teacher] = (),
 ) -> Agent:
     kind = find(name)
     arguments = (settings, task, context, saved)
+    if teachers:
+        return kind(*arguments, teachers).ready()
     agent = HindsightAgent(kind, *arguments) if issubclass(kind, Learner) else kind(*arguments)
     return agent.ready(played)

@@ -1,6 +1,8 @@
 """Deep deterministic policy gradient (Lillicrap et al. 2016), without hindsight."""
 
+import dataclasses
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,6 +17,7 @@ from her.engine.context import Context
 from her.envs import fit
 from her.envs.rollout import Episode
 from her.envs.task import Task
+from her.networks.cloning import DATA_WEIGHT, cloning_loss
 from her.policies.observations import Observations, normalised
 from her.policies.plain_policy import PlainPolicy
 from her.replay.steps import Batch
@@ -32,12 +35,16 @@ class DdpgSettings(ReplaySettings):
     noise_end: float = setting(0.05, "its last step size", low=0)
     noise_steps: int = setting(30_000, "steps from the first size to the last", low=1)
     noise_pull: float = setting(0.15, "share of the noise that fades in a step", low=0, high=1)
+    data_weight: float | None = setting(
+        None, "weight of cloning every sample's action, for each unit of Q; auto is 0.4 offline, else 0", low=0
+    )
     init_from: str | None = init_from_setting()
     demos: str | None = demos_setting()
 
     def for_task(self, task: Task) -> Self:
         fit.require(task, "ddpg", actions="continuous")
-        return self
+        weight = DATA_WEIGHT if task.recorded else 0.0
+        return dataclasses.replace(self, data_weight=weight if self.data_weight is None else self.data_weight)
 
 
 def ornstein_uhlenbeck(noise: np.ndarray, pull: float, size: float, rng: np.random.Generator) -> np.ndarray:
@@ -95,7 +102,7 @@ class Ddpg(BaselineAgent):
     def update(self, rng: np.random.Generator) -> None:
         settings = self.settings
         mean, std = self.mean_and_std()
-        count = settings.updates_due(self.steps_before, self.steps, self.context.collectors)
+        count = self.updates_due(settings)
         prepare = functools.partial(normalised, mean=mean, std=std)
         for batch in self.memory.batches(count, settings.batch_size, rng, prepare, settings.gamma):
             critic_loss, value = self.critic_loss(batch)
@@ -121,4 +128,16 @@ class Ddpg(BaselineAgent):
 
     def actor_loss(self, batch: Batch) -> Tensor:
         now = batch.now[:, 0]
-        return -self.critic(torch.cat([now, self.actor(now).tanh()], 1)).mean()
+        action = self.actor(now).tanh()
+        value = self.critic(torch.cat([now, action], 1))
+        if self.settings.data_weight:
+            return self.settings.data_weight * cloning_loss(action, batch.action, value) - value.mean()
+        return -value.mean()
+
+    def stored_episodes(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        return self.memory.episodes()
+
+    @torch.no_grad()
+    def advice(self, features: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        inputs = self.tensor(normalised(features, *self.mean_and_std()))
+        return self.actor(inputs).tanh().numpy(), self.critic(inputs, self.tensor(actions))[:, 0].numpy()

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -51,6 +52,9 @@ class DqnSettings(EpsilonSettings):
     frames: int | None = setting(None, "images that the network sees at once; auto is 4", low=1, high=64)
     clip_rewards: bool = setting(False, "learn from the signs of rewards")
     life_loss_ends: bool = setting(False, "bootstrap no further than a fall in info['lives']; the game goes on")
+    conservative_weight: float | None = setting(
+        None, "weight of the penalty on Q for choices that were not made; auto is 0.3 offline, else 0", low=0
+    )
     init_from: str | None = init_from_setting()
     demos: str | None = demos_setting()
 
@@ -65,7 +69,7 @@ class DqnSettings(EpsilonSettings):
     def for_task(self, task: Task) -> Self:
         fit.require(task, "dqn", actions="discrete", images=True)
         image = task.observation_spec.form == "image"
-        scored = task.env.has_wrapper_attr("compute_reward")
+        scored = task.env.has_wrapper_attr("compute_reward") or task.unscored
         relabel = self.relabel or ("future" if task.observation_spec.form == "goal" and scored else "none")
         if relabel != "none":
             fit.require(task, "Hindsight", goals=True)
@@ -79,7 +83,8 @@ class DqnSettings(EpsilonSettings):
         stacked = task.env.has_wrapper_attr("stack_size")  # by Gymnasium's FrameStackObservation
         n_step = self.n_step or (3 if relabel == "none" else 1)
         frames = self.frames or (4 if image and not stacked else 1)
-        settings = dataclasses.replace(self, relabel=relabel, n_step=n_step, frames=frames)
+        weight = 0.3 * bool(task.recorded) if self.conservative_weight is None else self.conservative_weight
+        settings = dataclasses.replace(self, relabel=relabel, n_step=n_step, frames=frames, conservative_weight=weight)
         return settings._with_support(task) if self.value_distribution == "categorical" else settings
 
     def _with_support(self, task: Task) -> Self:
@@ -133,7 +138,7 @@ class Dqn(BaselineAgent):
             else self.mlp(shape[0], outputs)
         )
         support = self.tensor(np.array(self.support)) if self.support else None
-        self.learner = QLearner(self, "critic", self.network, settings, support)
+        self.learner = QLearner(self, "critic", self.network, settings, support, settings.conservative_weight or 0)
 
         self.reward_check = None
         hindsight = None
@@ -198,7 +203,7 @@ class Dqn(BaselineAgent):
     def update(self, rng: np.random.Generator) -> None:
         settings = self.settings
         prepare = functools.partial(self.inputs, self.mean_and_std())
-        count = settings.updates_due(self.steps_before, self.steps, self.context.collectors)
+        count = self.updates_due(settings)
         beta = schedules.linear(settings.priority_beta, 1, settings.beta_steps, self.steps)
         batches = self.memory.batches(
             count, settings.batch_size, rng, prepare, settings.gamma, settings.n_step or 1, self.frames, beta
@@ -207,8 +212,18 @@ class Dqn(BaselineAgent):
         self.updates += count
 
     def inputs(self, mean_and_std: tuple[np.ndarray, np.ndarray], seen: np.ndarray) -> np.ndarray:
-        if self.reward_check:  # replay holds the goals apart, to replace them
-            columns = self.memory.columns
-            spans = zip(self.task.shapes, (columns.observation, columns.achieved, columns.desired), strict=True)
-            seen = self.task.observation_spec.features({key: seen[:, 0, span] for key, span in spans})
-        return normalised(seen, *mean_and_std)
+        return normalised(self._features(seen[:, 0]) if self.reward_check else seen, *mean_and_std)
+
+    def stored_episodes(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        return ((self._features(seen), actions[:, 0]) for seen, actions in self.memory.episodes())
+
+    def advice(self, features: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values = self.policy.outputs(normalised(features, *self.mean_and_std()))
+        return values.argmax(1), values[np.arange(len(values)), actions.astype(int)]
+
+    def _features(self, stored: np.ndarray) -> np.ndarray:
+        if not self.reward_check:
+            return stored
+        columns = self.memory.columns  # they hold the goals apart, to replace them
+        spans = zip(self.task.shapes, (columns.observation, columns.achieved, columns.desired), strict=True)
+        return self.task.observation_spec.features({key: stored[:, span] for key, span in spans})

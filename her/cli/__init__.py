@@ -16,6 +16,7 @@ LAUNCHED = time.monotonic()
 COMMANDS = {
     "train": "train a policy, or resume a run",
     "sweep": "train several seeds of a grid of settings",
+    "distil": "make one adaptive policy from runs under different physics",
     "eval": "measure a policy's success rate",
     "render": "watch a policy, or save a video of it",
     "plot": "draw runs' success against steps and time",

@@ -14,6 +14,7 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     add_policy_options(parser, episodes=100)
     parser.add_argument("--json", action="store_true", help="print one JSON object, with every episode")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw success over the goals' space")
+    parser.add_argument("--real-time", action="store_true", help="step at the policy's period, and count overruns")
     options = parser.parse_args(arguments)
     if options.plot:
         from her.reports import figures, goal_map  # Matplotlib takes a while to import
@@ -28,6 +29,7 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
             env_kwargs=options.env_kwargs,
             wrapper=options.wrapper,
             actor=options.actor,
+            real_time=options.real_time,
         )
     if world().rank > 0:
         return
@@ -43,4 +45,7 @@ def _summary(result: dict[str, Any]) -> str:
     if result["success_rate"] is not None:
         low, high = result["interval"]
         summary = f"success rate {result['success_rate']:.3f} (95% interval {low:.3f} to {high:.3f}), {summary}"
+    if "period" in result:
+        summary += f", {result['overruns']} steps over the period of {result['period']:g} s"
+        summary += f" (by up to {result['worst_overrun']:.3g} s)" * bool(result["overruns"])
     return f"{result['env']}: {summary}"

@@ -2,6 +2,7 @@ import argparse
 import contextlib
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,19 @@ from her.run.config import Config, every_setting, known_settings
 from her.run.training import train_since
 from her.settings import Spec
 
+_USAGE = "[mpirun -n N] her train (--env ID | --dataset ID | --resume DIR) [--out DIR] [options]"
+
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+    train_with(lambda: config_from(parser, arguments))
+
+
+def train_with(read_flags: Callable[[], Config]) -> None:
     ranks = world()
     config = None
     with ranks.ending_job_on_failure(), ranks.together(), contextlib.suppress(SystemExit):  # as after --help
         # Rank 0 alone reads the flags and the config file, which other hosts may not have.
-        config = config_from(parser, arguments) if ranks.rank == 0 else None
+        config = read_flags() if ranks.rank == 0 else None
     config = ranks.broadcast(config)
     if config is None:
         return
@@ -27,13 +34,14 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
         run = train_since(config, cli.LAUNCHED)
     if run.metrics:
         last = run.metrics[-1]
-        score = f"mean return {last['mean_return']:.4g}"
-        score = score if run.success_rate is None else f"success rate {run.success_rate:.2f}"
-        ranks.note(f"Done: {score} after {run.steps:,} steps and {last['seconds']:.0f} s. Saved in {run.out}")
+        score = "" if last["mean_return"] is None else f"mean return {last['mean_return']:.4g} after "
+        score = score if run.success_rate is None else f"success rate {run.success_rate:.2f} after "
+        unit = "updates" if run.policy.origin.get("dataset") else "steps"
+        ranks.note(f"Done: {score}{run.steps:,} {unit} and {last['seconds']:.0f} s. Saved in {run.out}")
 
 
-def config_from(parser: argparse.ArgumentParser, arguments: list[str]) -> Config:
-    parser.usage = "[mpirun -n N] her train (--env ID [--out DIR] | --resume DIR) [options]"
+def config_from(parser: argparse.ArgumentParser, arguments: list[str], usage: str = _USAGE) -> Config:
+    parser.usage = usage
     parser.epilog = (
         "Flags beat the config file, which beats the preset. docs/settings.md has the defaults. "
         "`her train --algo NAME --help` lists another algorithm's settings."
@@ -42,6 +50,7 @@ def config_from(parser: argparse.ArgumentParser, arguments: list[str]) -> Config
     parser.add_argument("--out", metavar="DIR", help="a new folder for the run (default: runs/ID-1, -2, ...)")
     parser.add_argument("--config", metavar="FILE", help="a TOML file of settings, such as a run's config.toml")
     parser.add_argument("--resume", metavar="DIR", help="continue this run from its checkpoint")
+    parser.add_argument("--updates", metavar="N", help="the budget of a run on a --dataset")
     words = _normalised(arguments)
     shown = known_settings(_algo_in(words))
     known = every_setting() | shown
@@ -49,7 +58,7 @@ def config_from(parser: argparse.ArgumentParser, arguments: list[str]) -> Config
         _add_setting(parser, spec, name in shown)
     values, unknown = parser.parse_known_args(words)
     if unknown:
-        flags = [_flag(name) for name in ("out", "config", "resume", *known)]
+        flags = [_flag(name) for name in ("out", "config", "resume", "updates", *known)]
         hint = suggestion(unknown[0].partition("=")[0], flags) or " See `her train --help`."
         raise InputError(f"There is no option {unknown[0]}.{hint}")
     return Config(**vars(values))
@@ -63,7 +72,7 @@ def _add_setting(parser: argparse.ArgumentParser, spec: Spec, shown: bool) -> No
         options["metavar"] = "|".join([*spec.choices, "module:Name"])
     if spec.kind is dict:
         options = {"nargs": "+", "action": KeywordArguments, "metavar": "KEY=VALUE"}
-    elif spec.several and spec.part:
+    elif spec.several and spec.kind is str:
         options["action"] = "append"
     elif spec.kind is bool:
         options = {"nargs": "?", "const": True, "metavar": "true|false"}

@@ -12,6 +12,7 @@ import numpy as np
 from her.errors import InputError
 from her.policies.entries import plain_array
 from her.policies.observations import Observations, ObservationSpec
+from her.policies.pacing import Pace
 from her.robots import stability, upstream
 from her.stepping import Step
 from her.task_calls import calling_task
@@ -77,6 +78,22 @@ class StockEnvs:
         return _copied(observation, self._spec), *outcome, success_flag(info), _snapshot(info)
 
 
+class Paced(gym.Wrapper):
+    """Steps in real time."""
+
+    def __init__(self, env: gym.Env, pace: Pace) -> None:
+        super().__init__(env)
+        self._pace = pace
+
+    def reset(self, **options: Any) -> Any:
+        iter(self._pace)
+        return self.env.reset(**options)
+
+    def step(self, action: Any) -> Any:
+        next(self._pace)
+        return self.env.step(action)
+
+
 def reset(env: gym.Env, seed: int) -> Any:
     """The first observation of the episode that follows from this seed."""
     seed_global_generators(seed)
@@ -125,7 +142,9 @@ def _copied(observation: Any, observation_spec: ObservationSpec) -> Observations
     for key, declared in observation_spec.shapes.items():
         if key not in parts:
             raise InputError(f"The task returned an observation without {key!r}. Return what its space declares.")
-        arrays[key] = plain_array(parts[key], np.uint8 if observation_spec.form == "image" else np.float64)
+        arrays[key] = plain_array(parts[key], observation_spec.dtype(key))
+        if key in observation_spec.images and not np.array_equal(arrays[key], parts[key]):
+            raise InputError(f"The task's {key} holds values that are no bytes. Give whole numbers from 0 to 255.")
         if arrays[key].shape != declared:
             raise InputError(
                 f"The task returned {key!r} with shape {arrays[key].shape}, but its observation_space "

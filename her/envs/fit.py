@@ -6,6 +6,7 @@ from her.envs.task import Task
 from her.errors import InputError
 from her.policies.actions import ActionSpec
 from her.policies.observations import GOAL_KEYS, ObservationSpec
+from her.policies.pixel_policy import without_state
 from her.policies.policy import Policy
 
 
@@ -35,6 +36,8 @@ def require(
             f"space of observation, achieved_goal and desired_goal, and a compute_reward method. "
             f"Plain tasks train with {others}."
         )
+    if goals and task.unscored:
+        raise InputError(task.unscored)
     if actions and discrete != (actions == "discrete"):
         raise InputError(
             f"{name} has {'discrete' if discrete else 'continuous'} actions ({task.actions}), and {who} needs "
@@ -66,6 +69,8 @@ def misfits(task: Task, observation_spec: ObservationSpec, action_specs: dict[st
     """How these spaces differ from the task's."""
     own = observation_spec.shapes
     wanted = task.shapes
+    if task.camera and observation_spec.form == "dict":
+        wanted = without_state(task.observation_spec).shapes
     found = [f"{k} {own.get(k)} against {wanted.get(k)}" for k in own | wanted if own.get(k) != wanted.get(k)]
     if observation_spec.one_hot != task.observation_spec.one_hot:
         found.append(f"discrete values {observation_spec.one_hot} against {task.observation_spec.one_hot}")

@@ -15,10 +15,12 @@ from pettingzoo import ParallelEnv
 import her.tasks  # noqa: F401
 from her.envs import atari
 from her.envs.batch import OLD_GYM
+from her.envs.rendering import offscreen_backend
 from her.errors import InputError, suggestion
 from her.plugins import import_user_module
 from her.robots import upstream
-from her.robots.ids import needs_mujoco_py
+from her.robots.camera import Camera
+from her.robots.ids import looks_like_robot, needs_mujoco_py, robot_ids
 
 # These tasks need nothing of gymnasium-robotics, which would import MuJoCo.
 _WITHOUT_ROBOTICS = ("gymnasium.envs.", "her.tasks", "ale_py")
@@ -27,9 +29,22 @@ _WITHOUT_ROBOTICS = ("gymnasium.envs.", "her.tasks", "ale_py")
 def make_env(env_id: str, **kwargs: Any) -> Any:
     """`gymnasium.make`, with gymnasium-robotics registered and mended, and the working directory importable.
 
-    For a PettingZoo module, it returns the parallel environment.
+    For a PettingZoo module, it returns the parallel environment. A Fetch or Hand task also takes `camera=SIZE`.
     """
-    return make_limited(env_id, None, kwargs)
+    size = kwargs.pop("camera", None) if looks_like_robot(env_id.rpartition(":")[2]) else None
+    env = make_limited(env_id, None, kwargs)
+    return with_camera(env, size, env_id) if size else env
+
+
+def with_camera(env: Any, size: int, name: str) -> Camera:
+    spec = getattr(env.unwrapped, "spec", None)
+    if not (spec and looks_like_robot(spec.id) and spec.id in robot_ids()):
+        raise InputError(
+            f"camera is for the Fetch and Hand tasks, and {name} is none. Put an image of bytes in its observation."
+        )
+    if env.observation_space != env.unwrapped.observation_space:
+        raise InputError(f"A wrapper changes {name}'s observation before the camera. Give it with --wrapper instead.")
+    return Camera(env, size, offscreen_backend())
 
 
 def make_limited(env_id: str, max_episode_steps: int | None, kwargs: dict[str, Any]) -> Any:

@@ -1,5 +1,6 @@
 """Finds a way to draw without a display."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -64,3 +65,11 @@ def select_backend(window: bool) -> InputError | None:
     finally:
         os.environ.pop("PYOPENGL_PLATFORM", None)
     return None
+
+
+@functools.cache
+def offscreen_backend() -> str:
+    """Selects one for the rest of the process, or raises."""
+    if error := select_backend(window=False):
+        raise error
+    return os.environ["MUJOCO_GL"]

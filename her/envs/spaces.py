@@ -1,5 +1,6 @@
 """Reads a task's spaces, or says what is wrong with them and how to mend it."""
 
+import dataclasses
 from collections.abc import Iterator
 
 import gymnasium as gym
@@ -10,7 +11,7 @@ from her import limits
 from her.errors import InputError
 from her.policies.actions import ActionSpec
 from her.policies.entries import Entry
-from her.policies.observations import GOAL_KEYS, ObservationSpec
+from her.policies.observations import GOAL_KEYS, READINGS, ObservationSpec
 
 _SMALLEST_IMAGE_SIDE = 8
 _NUMERIC = spaces.Box | spaces.MultiBinary | spaces.MultiDiscrete | spaces.Discrete
@@ -18,10 +19,15 @@ _NUMERIC = spaces.Box | spaces.MultiBinary | spaces.MultiDiscrete | spaces.Discr
 Leaf = tuple[tuple[str, ...], gym.Space]  # a path, and the space at its end
 
 
-def observation_spec_for(space: gym.Space, name: str, all_inputs: bool = True, frames: int = 0) -> ObservationSpec:
-    """`frames` is how many observations a wrapper stacks, where compute_reward takes the goals of one."""
+def observation_spec_for(
+    space: gym.Space, name: str, all_inputs: bool = True, frames: int = 0, images: bool = False
+) -> ObservationSpec:
+    """`frames` is how many observations a wrapper stacks, where compute_reward takes the goals of one.
+
+    `images` says that the algorithm takes a goal task's images.
+    """
     if isinstance(space, spaces.Dict) and set(GOAL_KEYS) <= space.keys():
-        return _goal_spec(space, name, all_inputs, frames)
+        return _goal_spec(space, name, all_inputs, frames, images)
     if _is_image(space):
         return ObservationSpec("image", {"observation": tuple(space.shape or ())})
     form = "dict" if isinstance(space, spaces.Dict) else "tuple" if isinstance(space, spaces.Tuple) else "array"
@@ -40,11 +46,21 @@ def observation_spec_for(space: gym.Space, name: str, all_inputs: bool = True, f
     return ObservationSpec(form, shapes, one_hot, sources)  # type: ignore[arg-type]
 
 
+def camera_spec_for(space: spaces.Dict, name: str) -> ObservationSpec:
+    """The readings repeat some of the observation's columns, so they stay a part of their own."""
+    rest = spaces.Dict({key: part for key, part in space.items() if key != READINGS})
+    spec = _goal_spec(rest, name, all_inputs=False, frames=0, with_images=True)
+    if READINGS not in space.keys() or not spec.images or spec.sources:  # noqa: SIM118 (`in` asks for a sample)
+        raise InputError(f"A wrapper changes the layout of {name}'s observation, and --camera needs it. Drop one.")
+    return dataclasses.replace(spec, shapes=spec.shapes | {READINGS: space[READINGS].shape or ()})
+
+
 def unused_entries(space: gym.Space, spec: ObservationSpec, name: str) -> list[str]:
     """The parts of a goal task's observation that the policy does not get."""
     if spec.form != "goal":
         return []
-    used = {entry.path for entries in spec.sources.values() for entry in entries} | {(key,) for key in GOAL_KEYS}
+    used = {entry.path for entries in spec.sources.values() for entry in entries}
+    used |= {(key,) for key in spec.shapes} | set(spec.images.values())
     return ["/".join(path) for path, _ in _leaves(space, (), name) if path not in used]
 
 
@@ -64,20 +80,33 @@ def action_spec_for(space: gym.Space, name: str) -> ActionSpec:
     return ActionSpec(space.low, space.high)
 
 
-def _goal_spec(space: spaces.Dict, name: str, all_inputs: bool, frames: int) -> ObservationSpec:
+def _goal_spec(space: spaces.Dict, name: str, all_inputs: bool, frames: int, with_images: bool) -> ObservationSpec:
+    every = list(_leaves(space, (), name)) if with_images else []
+    pictures = {
+        path: leaf for path, leaf in every if _is_image(leaf) and (path[0] not in GOAL_KEYS[1:] or not path[1:])
+    }
+    images = {path[0] if path[0] in GOAL_KEYS[1:] else f"image {'/'.join(path)}": path for path in pictures}
     leaves = {key: list(_leaves(space[key], (key,), name)) for key in GOAL_KEYS}
     if all_inputs:
         others = (leaf for key in space if key not in GOAL_KEYS for leaf in _leaves(space[key], (str(key),), name))
         leaves["observation"] += [(path, leaf) for path, leaf in others if _is_vector(leaf)]
     if len(leaves["observation"]) > 1:  # text beside the numbers is left out, with a note
         leaves["observation"] = [leaf for leaf in leaves["observation"] if isinstance(leaf[1], _NUMERIC)]
-    entries = {key: _entries(own, name, all_inputs, frames * (key != "observation")) for key, own in leaves.items()}
+    entries: dict[str, tuple[Entry, ...]] = {}
+    for key, found in leaves.items():
+        vectors = [leaf for leaf in found if leaf[0] not in pictures]
+        if key in images:
+            entries[key] = (Entry((key,), space[key].shape or (), "uint8"),)
+        elif found and not vectors:
+            entries[key] = ()
+        else:
+            entries[key] = _entries(vectors, name, all_inputs, frames * (key != "observation"))
     achieved, desired = ({one.path[1:]: one.shape for one in entries[key]} for key in GOAL_KEYS[1:])
-    if achieved != desired or not achieved:
+    if achieved != desired or not achieved or ("achieved_goal" in images) != ("desired_goal" in images):
         shapes = [own.get((), own) for own in (achieved, desired)]
         raise InputError(
             f"{name}'s achieved_goal has shape {shapes[0]} and its desired_goal {shapes[1]}. "
-            "Hindsight puts one in the place of the other: give them the same shape."
+            "Hindsight puts one in the place of the other: give them the same shape and type."
         )
     # One goal takes the other's place, so both must be encoded alike, and as the achieved goal allows.
     entries["desired_goal"] = tuple(one._replace(path=("desired_goal", *one.path[1:])) for one in entries[GOAL_KEYS[1]])
@@ -89,7 +118,8 @@ def _goal_spec(space: spaces.Dict, name: str, all_inputs: bool, frames: int) -> 
         else:
             shapes_by_key[key] = (sum(entry.width for entry in own),)
             sources[key] = own
-    return ObservationSpec("goal", shapes_by_key, {}, sources)
+    shapes_by_key |= {key: pictures[path].shape or () for key, path in images.items()}
+    return ObservationSpec("goal", shapes_by_key, {}, sources, images)
 
 
 def _entries(leaves: list[Leaf], name: str, as_categories: bool, frames: int = 0) -> tuple[Entry, ...]:
@@ -146,7 +176,8 @@ def _vector_shape(space: gym.Space, what: str) -> tuple[int, ...]:
         raise InputError(f"{what} is a {type(space).__name__} space. Encode it as a Box of numbers.")
     if not _is_vector(space):
         raise InputError(
-            f"{what} looks like an image (shape {space.shape}). Encode it as a feature vector in a wrapper. "
-            "Only dqn takes pixels, and only if the whole observation is one image of bytes."
+            f"{what} looks like an image (shape {space.shape}). Encode it as a feature vector in a wrapper, or "
+            "give it as uint8 [height, width, channels]: the hindsight learners take such entries of a goal task, "
+            "and dqn takes an observation that is one such image."
         )
     return tuple(space.shape or ())

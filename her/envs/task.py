@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
@@ -14,12 +15,13 @@ from her import plugins
 from her.envs import instances, lookup
 from her.envs.batch import OLD_GYM, StockEnvs, reset
 from her.envs.rollout import Episode, play
-from her.envs.spaces import action_spec_for, observation_spec_for, unused_entries
+from her.envs.spaces import action_spec_for, camera_spec_for, observation_spec_for, unused_entries
 from her.envs.team import Team, is_parallel_env
 from her.errors import InputError, suggestion
 from her.policies.actions import joined
 from her.policies.observations import Observations
 from her.robots import upstream
+from her.robots.camera import Camera
 from her.robots.ids import looks_like_robot, robot_ids
 from her.seeding import Purpose, episode_seeds, stream
 from her.stepping import BatchedEnv
@@ -35,6 +37,8 @@ _STOCK_WIDTH = 8
 
 
 class Task:
+    playable = True
+
     def __init__(
         self,
         source: str | Factory,
@@ -44,8 +48,16 @@ class Task:
         wrappers: Sequence[str] = (),
         copies: int | None = None,
         all_inputs: bool = True,
+        images: bool = False,
+        camera: int | None = None,
     ) -> None:
-        """`copies` limits the instances that exist at once. Without it, the task is tested for how many it bears."""
+        """`copies` limits the instances that exist at once. Without it, the task is tested for how many it bears.
+
+        `images` says that a goal task's images are inputs. `camera` is the size of a picture to add to a robot task.
+        """
+        self._camera_size = camera
+        self.recorded: list[Episode] = []  # if a run learns from these and not from the task
+        self.unscored: str | None = None  # why recordings cannot be given new goals, if they cannot
         self._source = source
         self._kwargs = kwargs or {}
         self._limit = max_episode_steps
@@ -57,9 +69,15 @@ class Task:
         self.values: dict[str, Any] = {}  # attributes that a callback has set
         self.env: Any = self.make()  # answers questions about the task
         self.horizon = max_episode_steps or _time_limit(self.env) or 0
-        self.observation_spec = observation_spec_for(
-            self.env.observation_space, self.name, all_inputs, _goal_frames(self.env)
-        )
+        self.camera = next((one for one in _layers(self.env) if isinstance(one, Camera)), None)
+        if self.camera and not images:
+            raise InputError("Only ddpg-her, td3, sac and tqc learn from a camera. Choose one, or leave out --camera.")
+        space = self.env.observation_space
+        if self.camera:
+            self.observation_spec = camera_spec_for(space, self.name)
+        else:
+            frames = _goal_frames(self.env)
+            self.observation_spec = observation_spec_for(space, self.name, all_inputs, frames, images and all_inputs)
         self.shapes = self.observation_spec.shapes
         self.actions = self.env.action_space
         self.action_spec = action_spec_for(self.actions, self.name)
@@ -93,6 +111,14 @@ class Task:
     def uses_mujoco(self) -> bool:
         return any(hasattr(self.innermost, name) for name in ("model", "single_agent_env"))
 
+    @functools.cached_property
+    def period(self) -> float | None:
+        """The seconds between two actions, if the task has a `dt`."""
+        step = getattr(self.innermost, "dt", None)
+        if not (isinstance(step, float | np.floating) and 0 < step < np.inf):
+            return None
+        return round(float(step) * (self.action_repeat() if own_wrappers(self.env) else 1), 9)
+
     def make(self, **extra: Any) -> Any:
         with calling_task():
             if isinstance(self._source, str):
@@ -111,6 +137,8 @@ class Task:
             raise InputError(
                 "The factory returned the same environment twice. Build a new one in each call, or set copies=1."
             )
+        if self._camera_size and not any(isinstance(one, Camera) for one in _layers(env)):
+            env = lookup.with_camera(env, self._camera_size, self.name)
         return self._with_values(self._wrapped(env))
 
     def random_episodes(self, count: int, horizon: int, envs: BatchedEnv | None = None) -> list[Episode]:
@@ -259,11 +287,15 @@ class Task:
 
 def own_wrappers(env: gym.Env) -> list[str]:
     """The names of the wrappers that `gymnasium.make` does not add by itself."""
-    names = []
-    while isinstance(env, gym.Wrapper):
-        names.append(type(env).__name__)
-        env = env.env
+    names = [type(layer).__name__ for layer in _layers(env)]
     return [name for name in names if name not in ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker")]
+
+
+def _layers(env: Any) -> Iterator[gym.Wrapper]:
+    """The wrappers, outermost first."""
+    while isinstance(env, gym.Wrapper):
+        yield env
+        env = env.env
 
 
 def same_episode(first: Episode, second: Episode, tolerance: float = 1e-9) -> bool:
@@ -284,9 +316,6 @@ def _goal_frames(env: Any) -> int:
 
 
 def _time_limit(env: Any) -> int | None:
-    limits = []
-    while isinstance(env, gym.Wrapper):
-        if isinstance(env, gym.wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)
-        env = env.env
-    return min(limits, default=None)
+    return min(
+        (one._max_episode_steps for one in _layers(env) if isinstance(one, gym.wrappers.TimeLimit)), default=None
+    )

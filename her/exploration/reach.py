@@ -52,11 +52,11 @@ class EffectorColumns:
 
 
 class ReachFirst:
-    def __init__(self, effector: Effector, observation_size: int) -> None:
+    def __init__(self, effector: Effector, observation_size: int, goal_inputs: int) -> None:
         self.extra_inputs = effector.width + 1  # the offset to the point, and a flag; all 0 for the task itself
         self._effector = effector
         self._observation = slice(observation_size)
-        self._goal_inputs = slice(observation_size, -self.extra_inputs)
+        self._goal_inputs = slice(-goal_inputs - self.extra_inputs, -self.extra_inputs)
 
     def sample(self, store: ReplayBuffer, count: int, rng: np.random.Generator) -> tuple[Transitions, Tensor]:
         """Steps scored for reaching, and their points: where the effector went later, or the object."""

@@ -1,6 +1,7 @@
 """Writes a policy as one ONNX graph, from raw observations to actions in the task's units."""
 
 import io
+import itertools
 import json
 import math
 import warnings
@@ -13,12 +14,15 @@ from scipy.linalg import block_diag
 from her import storage
 from her.errors import InputError
 from her.policies.actions import ActionSpec
+from her.policies.adaptive_policy import AdaptivePolicy
+from her.policies.convolutions import LAYER_NORM_EPSILON, Encoder
 from her.policies.custom_actor import CustomActor
 from her.policies.entries import Entry
 from her.policies.goal_policy import GoalPolicy
 from her.policies.inputs import TINY, rotation_between
-from her.policies.observations import NORMALISED_CLIP, ObservationSpec
+from her.policies.observations import GOAL_KEYS, NORMALISED_CLIP, ObservationSpec
 from her.policies.onnx_graph import OPSET, Graph
+from her.policies.pixel_policy import SEEN_KEYS, PixelPolicy
 from her.policies.plain_policy import PlainPolicy
 from her.policies.policy import Layers, Policy
 
@@ -31,6 +35,8 @@ def export(policy: Policy, out: Path) -> None:
         _to_task_units(node, _goal_actor(node, policy), policy.action_spec)
     elif isinstance(policy, PlainPolicy):
         _to_task_units(node, _plain_actor(node, policy), policy.action_spec)
+    elif isinstance(policy, AdaptivePolicy):
+        _adaptive_actor(node, policy)
     else:
         raise InputError(
             f"A policy of {policy.origin.get('algo')} is several networks and their memory, which one graph does not "
@@ -41,8 +47,50 @@ def export(policy: Policy, out: Path) -> None:
 
 
 def _goal_actor(node: Graph, policy: GoalPolicy) -> str:
+    width = len(policy.mean)
+    if not isinstance(policy, PixelPolicy):
+        x = _goal_inputs(node, policy)
+    elif policy.estimator:
+        x = _estimate(node, policy)
+    else:
+        features = [_encoded(node, policy.observation_spec, encoder) for encoder in policy.encoders]
+        x = node("Concat", *features, *([_goal_inputs(node, policy)] if width else []), axis=1)
+        width += sum(len(encoder.head[-1][1]) for encoder in policy.encoders)
+    if policy.custom_actor:
+        padded = node("Pad", x, [0, 0, 0, policy.custom_actor.sizes.inputs - width])
+        x = node.inline(_traced(policy.custom_actor), padded)
+    else:
+        (weight, bias), *later = policy.layers
+        x = _mlp(node, x, [(weight[:width], bias), *later])
+    return node("Tanh", node("Gather", x, list(range(policy.action_spec.size)), axis=1))
+
+
+def _estimate(node: Graph, policy: PixelPolicy) -> str:
+    spec = policy.observation_spec
+    limit = policy.recipe.normalised_clip
+    seen = node("Concat", *(_part(node, spec, key) for key in SEEN_KEYS), axis=1)
+    seen = node.clip(node("Div", node("Sub", seen, policy.mean[policy.seen]), policy.std[policy.seen]), -limit, limit)
+    x = node("Concat", *(_encoded(node, spec, encoder) for encoder in policy.encoders), seen, axis=1)
+    return node.clip(_mlp(node, x, policy.estimator), -limit, limit)
+
+
+def _encoded(node: Graph, spec: ObservationSpec, encoder: Encoder) -> str:
+    images = []
+    for key in encoder.keys:
+        shape = spec.shapes[key]
+        x = node.input("/".join(spec.images[key]), shape)
+        if len(shape) == 2:
+            x = node("Unsqueeze", x, [1])
+        images.append(node("Transpose", x, perm=[0, 3, 1, 2]) if len(shape) == 3 and shape[2] <= shape[0] else x)
+    x = _convolutions(node, node("Concat", *images, axis=1), encoder.convolutions, encoder.strides)
+    ones = np.ones_like(encoder.head[-1][1])
+    return node("Tanh", node("LayerNormalization", _mlp(node, x, encoder.head), ones, epsilon=LAYER_NORM_EPSILON))
+
+
+def _goal_inputs(node: Graph, policy: GoalPolicy) -> str:
     recipe = policy.recipe
-    observation, achieved, goal = _parts(node, policy.observation_spec)
+    spec = policy.observation_spec
+    observation, achieved, goal = (_part(node, spec, key) for key in GOAL_KEYS)
     parts = [observation, goal]
     if recipe.goal_input == "difference":
         parts.append(node("Sub", goal, achieved))
@@ -53,21 +101,14 @@ def _goal_actor(node: Graph, policy: GoalPolicy) -> str:
         parts = [observation, *(_shortened(node, turn, recipe.max_turn) if recipe.max_turn else [turn])]
     elif recipe.goal_input == "pose":
         parts += [node("Gather", node("Sub", goal, achieved), [0, 1, 2], axis=1), _rotation(node, achieved, goal)]
-    x = node("Concat", *parts, axis=1)
+    x = node("Concat", *filter(None, parts), axis=1)
     width = len(policy.mean)
     if recipe.observation_clip is not None:
         x = node.clip(x, -recipe.observation_clip, recipe.observation_clip)
     x = node("Div", node("Sub", x, policy.mean), policy.std)
     if policy.whitening is not None:
         x = node("MatMul", x, block_diag(policy.whitening, np.eye(width - len(policy.whitening))))
-    x = node.clip(x, -recipe.normalised_clip, recipe.normalised_clip)
-    if policy.custom_actor:
-        padded = node("Pad", x, [0, 0, 0, policy.custom_actor.sizes.inputs - width])
-        x = node.inline(_traced(policy.custom_actor), padded)
-    else:
-        (weight, bias), *later = policy.layers
-        x = _mlp(node, x, [(weight[:width], bias), *later])
-    return node("Tanh", node("Gather", x, list(range(policy.action_spec.size)), axis=1))
+    return node.clip(x, -recipe.normalised_clip, recipe.normalised_clip)
 
 
 def _plain_actor(node: Graph, policy: PlainPolicy) -> str:
@@ -75,16 +116,39 @@ def _plain_actor(node: Graph, policy: PlainPolicy) -> str:
     if spec.form == "image":
         x = _convolved(node, policy)
     else:
-        parts = _parts(node, spec)
-        if spec.form == "goal":
-            parts = [parts[0], parts[2], node("Sub", parts[2], parts[1])]
-        x = node("Div", node("Sub", node("Concat", *parts, axis=1), policy.mean), policy.std)
+        x = node("Div", node("Sub", _features(node, spec), policy.mean), policy.std)
         x = node.clip(x, -NORMALISED_CLIP, NORMALISED_CLIP)
     x = _mlp(node, x, policy.layers)
     if policy.support:
         logits = node("Reshape", x, [0, policy.action_spec.size, len(policy.support)])
         x = node("MatMul", node("Softmax", logits, axis=2), np.array(policy.support))
     return node("Tanh", x) if policy.squashed else x
+
+
+def _adaptive_actor(node: Graph, policy: AdaptivePolicy) -> None:
+    """`AdaptivePolicy.step`. The caller hands `next_memory` back as `memory`, which is zeros when an episode starts."""
+    features = _features(node, policy.observation_spec)
+    x = node.clip(node("Div", node("Sub", features, policy.mean), policy.std), -NORMALISED_CLIP, NORMALISED_CLIP)
+    memory = node.input("memory", (policy.memory_size,))
+    edges = np.cumsum([0, len(policy.mean), policy.action_spec.size, 1]).tolist()
+    spans = itertools.pairwise([*edges, policy.memory_size])
+    before, action, started, kept = (node("Slice", memory, [start], [end], [1]) for start, end in spans)
+    change = node("Div", node("Sub", features, before), policy.change_std)
+    record = node("Concat", x, action, node.clip(change, -NORMALISED_CLIP, NORMALISED_CLIP), axis=1)
+    window = node("Concat", kept, node("Mul", started, record), axis=1)
+    if policy.window_length:
+        (input_weight, input_bias), (state_weight, state_bias), *head = policy.context
+        steps = node("Transpose", node("Reshape", window, [0, -1, policy.record_size]), perm=[1, 0, 2])
+        weights = input_weight.T[None], state_weight.T[None], np.concatenate([input_bias, state_bias])[None]
+        outputs = node("LSTM", steps, *weights, hidden_size=len(state_weight))  # [steps, 1, batch, size]
+        last = node("Reshape", node("Gather", outputs, [policy.window_length - 1]), [-1, len(state_weight)])
+        x = node("Concat", x, _mlp(node, last, head), axis=1)
+    x = _mlp(node, x, policy.layers)
+    x = node("Hardmax" if policy.action_spec.discrete else "Tanh", x)
+    _to_task_units(node, x, policy.action_spec)
+    kept = node("Slice", window, [policy.record_size], [policy.memory_size + policy.record_size], [1])
+    node("Concat", features, x, node("Max", started, 1.0), kept, axis=1, name="next_memory")
+    node.output("next_memory", (policy.memory_size,), onnx.TensorProto.FLOAT)
 
 
 def _convolved(node: Graph, policy: PlainPolicy) -> str:
@@ -94,19 +158,30 @@ def _convolved(node: Graph, policy: PlainPolicy) -> str:
     x = node.input("observation", (policy.frames, *shape))
     if len(shape) == 3 and shape[2] <= shape[0]:  # channels last
         x = node("Transpose", x, perm=[0, 1, 4, 2, 3])
-    x = node("Div", node("Reshape", x, [0, policy.frames * channels, height, width]), 255.0)
-    for (weight, bias), stride in zip(policy.convolutions, policy.strides, strict=True):
+    x = node("Reshape", x, [0, policy.frames * channels, height, width])
+    return _convolutions(node, x, policy.convolutions, policy.strides)
+
+
+def _convolutions(node: Graph, images: str, convolutions: Layers, strides: list[int]) -> str:
+    x = node("Div", images, 255.0)
+    for (weight, bias), stride in zip(convolutions, strides, strict=True):
         x = node("Relu", node("Conv", x, weight, bias, strides=[stride, stride]))
     return node("Flatten", x, axis=1)
 
 
-def _parts(node: Graph, spec: ObservationSpec) -> list[str]:
-    """Each part as [batch, width]. A nested entry is an input of its own, named by its path."""
-    parts = []
-    for key, shape in spec.shapes.items():
-        whole = Entry((key,), shape, "float32", (spec.one_hot[key],) if key in spec.one_hot else ())
-        parts.append(node("Concat", *(_entry(node, entry) for entry in spec.sources.get(key, [whole])), axis=1))
-    return parts
+def _features(node: Graph, spec: ObservationSpec) -> str:
+    """`ObservationSpec.features`."""
+    parts = [_part(node, spec, key) for key in spec.shapes]
+    if spec.form == "goal":
+        parts = [parts[0], parts[2], node("Sub", parts[2], parts[1])]
+    return node("Concat", *parts, axis=1)
+
+
+def _part(node: Graph, spec: ObservationSpec, key: str) -> str:
+    """[batch, width], or nothing if it holds only images. A nested entry is an input of its own, named by its path."""
+    whole = Entry((key,), spec.shapes[key], "float32", (spec.one_hot[key],) if key in spec.one_hot else ())
+    entries = () if key in spec.images else spec.sources.get(key, [whole])
+    return node("Concat", *(_entry(node, entry) for entry in entries), axis=1) if entries else ""
 
 
 def _entry(node: Graph, entry: Entry) -> str:

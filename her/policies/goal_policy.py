@@ -11,7 +11,7 @@ from her.errors import InputError
 from her.policies.actions import ActionSpec
 from her.policies.custom_actor import CustomActor
 from her.policies.inputs import GoalInput, InputRecipe
-from her.policies.observations import Observations, ObservationSpec
+from her.policies.observations import GOAL_KEYS, Observations, ObservationSpec
 from her.policies.policy import Layers, Policy, layers_state, saved_layers, through
 from her.storage import State
 
@@ -47,7 +47,7 @@ class GoalPolicy(Policy):
     def inputs(self, observations: Observations) -> np.ndarray:
         """Normalised network inputs [n, width]."""
         spec = self.observation_spec
-        observation, achieved, goal = (spec.encoded(key, observations[key]) for key in spec.shapes)
+        observation, achieved, goal = (spec.encoded(key, observations[key]) for key in GOAL_KEYS)
         features = self.recipe.features(np, observation, achieved, goal, acting=True)
         return self.recipe.normalise_(np, features, self.mean, self.std, self.whitening)
 

@@ -10,14 +10,18 @@ from typing import Any
 
 from her import config_file, limits, plugins, storage
 from her.errors import InputError
+from her.policies.adaptive_policy import AdaptivePolicy
 from her.policies.goal_policy import GoalPolicy
+from her.policies.pixel_policy import PixelPolicy
 from her.policies.plain_policy import PlainPolicy
 from her.policies.policy import FILE_NAME, FORMAT_VERSION, Policy
 from her.policies.subgoal_policy import SubgoalPolicy
 from her.policies.team_policy import TeamPolicy
 
 _SHIPPED = Path(__file__).parent / "shipped"
-_KINDS: dict[str, type[Policy]] = {kind.KIND: kind for kind in (GoalPolicy, PlainPolicy, SubgoalPolicy, TeamPolicy)}
+_KINDS: dict[str, type[Policy]] = {
+    kind.KIND: kind for kind in (GoalPolicy, PixelPolicy, PlainPolicy, AdaptivePolicy, SubgoalPolicy, TeamPolicy)
+}
 
 
 def shipped_policies() -> dict[str, Path]:

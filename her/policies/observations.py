@@ -1,5 +1,7 @@
 """An observation space in NumPy terms, and the way from an observation to a network's input."""
 
+import contextlib
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,9 +10,10 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from her.errors import InputError
-from her.policies.entries import Entry, flattened, plain_array
+from her.policies.entries import Entry, child, flattened, plain_array
 
 GOAL_KEYS = ("observation", "achieved_goal", "desired_goal")
+READINGS = "readings"  # under --camera: the part of the observation that the robot senses itself
 NORMALISED_CLIP = 5.0
 
 Observations = dict[str, np.ndarray]  # an observation's parts by name, each [n, ...]
@@ -23,16 +26,26 @@ class ObservationSpec:
     one_hot: dict[str, tuple[int, int]] = field(default_factory=dict)  # a discrete part's first value and count
     # The parts that are flat vectors made of nested, categorical or stacked entries.
     sources: dict[str, tuple[Entry, ...]] = field(default_factory=dict)
+    # A goal task's parts that stay images of bytes, each with the keys that lead to it.
+    images: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
         shapes, one_hot = ({key: tuple(value) for key, value in state[name].items()} for name in ("shapes", "one_hot"))
         sources = {key: tuple(map(Entry.from_state, own)) for key, own in state.get("sources", {}).items()}
-        return cls(state["form"], shapes, one_hot, sources)
+        images = {key: tuple(path) for key, path in state.get("images", {}).items()}
+        return cls(state["form"], shapes, one_hot, sources, images)
 
     def state(self) -> dict[str, Any]:
         state = {"form": self.form, "shapes": self.shapes, "one_hot": self.one_hot}
-        return state | ({"sources": self.sources} if self.sources else {})
+        return state | {name: value for name in ("sources", "images") if (value := getattr(self, name))}
+
+    @property
+    def image_goals(self) -> bool:
+        return "desired_goal" in self.images
+
+    def dtype(self, key: str) -> type:
+        return np.uint8 if self.form == "image" or key in self.images else np.float64
 
     def parts(self, observation: Any) -> Mapping[str, Any]:
         """The parts that the observation has, by name."""
@@ -44,14 +57,21 @@ class ObservationSpec:
             )
         else:
             parts = {str(key): part for key, part in observation.items()} if isinstance(observation, Mapping) else {}
-        return parts | {key: flattened(entries, observation) for key, entries in self.sources.items() if key in parts}
+        for key, path in self.images.items():
+            with contextlib.suppress(LookupError, TypeError, ValueError):  # the caller says what is missing
+                parts[key] = image = plain_array(functools.reduce(child, path, observation))
+                if self.sources.get("observation") == ():  # there is nothing but images
+                    parts["observation"] = np.zeros((*image.shape[: -len(self.shapes[key])], 0))
+        sources = {key: entries for key, entries in self.sources.items() if entries and key in parts}
+        return parts | {key: flattened(entries, observation) for key, entries in sources.items()}
 
     def checked(self, observation: Any, trained_on: str) -> tuple[Observations, tuple[int, ...]]:
         """The parts [n, ...] of one observation or a batch, and the batch's shape."""
         parts = self.parts(observation)
         if not self.shapes.keys() <= parts.keys():
             forms = {"array": "an array", "image": "an array", "tuple": f"a tuple of {len(self.shapes)} parts"}
-            form = forms.get(self.form, f"a dict with the keys {', '.join(self.shapes)}")
+            keys = dict.fromkeys("/".join(self.images.get(key, [key])) for key in self.shapes)
+            form = forms.get(self.form, f"a dict with the keys {', '.join(keys)}")
             raise InputError(f"act takes {form}, as the task returns it.")
         arrays = {key: plain_array(parts[key]) for key in self.shapes}
         key, first = next(iter(arrays.items()))
@@ -64,6 +84,8 @@ class ObservationSpec:
                 )
             if not np.isfinite(arrays[key]).all():
                 raise InputError(f"The {key} holds NaN or infinity, so there is no action for it.")
+            if key in self.images and not np.array_equal(arrays[key], arrays[key].astype(np.uint8)):
+                raise InputError(f"The {key} must hold whole numbers from 0 to 255, as in training. Do not scale it.")
         return {key: arrays[key].reshape(math.prod(batch), *shape) for key, shape in self.shapes.items()}, batch
 
     def blank(self) -> Observations:
@@ -71,7 +93,9 @@ class ObservationSpec:
         return {key: np.full((1, *shape), self.one_hot.get(key, (0,))[0]) for key, shape in self.shapes.items()}
 
     def encoded(self, key: str, values: np.ndarray) -> np.ndarray:
-        """One part, as [n, width]."""
+        """One part, as [n, width]. An image has no such numbers."""
+        if key in self.images:
+            return np.zeros((len(values), 0), np.float32)
         if key not in self.one_hot:
             return values.astype(np.float32).reshape(len(values), math.prod(self.shapes[key]))
         first, count = self.one_hot[key]
@@ -83,10 +107,7 @@ class ObservationSpec:
     def features(self, observations: Observations) -> np.ndarray:
         """[n, width], or for images bytes [n, channels, height, width]."""
         if self.form == "image":
-            images = observations["observation"].astype(np.uint8, copy=False)
-            if images.ndim == 3:
-                return images[:, None]
-            return images.transpose(0, 3, 1, 2) if images.shape[3] <= images.shape[1] else images
+            return channels_first(observations["observation"].astype(np.uint8, copy=False))
         parts = [self.encoded(key, observations[key]) for key in self.shapes]
         if self.form == "goal":
             observation, achieved, goal = parts
@@ -113,6 +134,13 @@ class ObservationSpec:
     def size(self) -> int:
         """The numbers in one observation, once encoded."""
         return sum(math.prod(shape) * self.one_hot.get(key, (0, 1))[1] for key, shape in self.shapes.items())
+
+
+def channels_first(images: np.ndarray) -> np.ndarray:
+    """[n, channels, height, width], from grey images or from colour ones in either order."""
+    if images.ndim == 3:
+        return images[:, None]
+    return images.transpose(0, 3, 1, 2) if images.shape[3] <= images.shape[1] else images
 
 
 def normalised(features: np.ndarray, mean: np.ndarray, std: np.ndarray) -> np.ndarray:

@@ -6,6 +6,8 @@ import numpy as np
 import onnx
 from onnx import compose, helper, numpy_helper
 
+from her.errors import InputError
+
 OPSET, _IR_VERSION = 17, 8  # old enough for the runtimes on robots
 
 
@@ -25,6 +27,8 @@ class Graph:
 
     def input(self, name: str, shape: tuple[int, ...]) -> str:
         name = "observation/action" if name == "action" else name  # the output has that name
+        if name in {one.name for one in self._inputs}:
+            raise InputError(f"The observation has an entry {name}, and the graph needs that name. Rename the entry.")
         self._inputs.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape]))
         return name
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from her.policies.actions import ActionSpec
+from her.policies.convolutions import convolved
 from her.policies.observations import Observations, ObservationSpec, normalised
 from her.policies.policy import Layers, Policy, layers_state, saved_layers, through
 from her.storage import State
@@ -46,10 +46,7 @@ class PlainPolicy(Policy):
         """[n, controls.size]: a score for each choice, or a continuous action."""
         x = inputs
         if self.convolutions:
-            x = x.reshape(len(x), -1, *x.shape[-2:]) / np.float32(255)
-        for (weight, bias), stride in zip(self.convolutions, self.strides, strict=True):
-            patches = sliding_window_view(x, weight.shape[2:], (2, 3))[:, :, ::stride, ::stride]
-            x = np.maximum(np.tensordot(patches, weight, ((1, 4, 5), (1, 2, 3))) + bias, 0).transpose(0, 3, 1, 2)
+            x = convolved(self.convolutions, self.strides, x.reshape(len(x), -1, *x.shape[-2:]))
         x = through(self.layers, x.reshape(len(x), self.layers[0][0].shape[0]))
         if self.support:
             logits = x.reshape(len(x), self.action_spec.size, len(self.support))

@@ -1,15 +1,20 @@
 """What every policy has. Policies use NumPy only, so they load without torch, MuJoCo or MPI."""
 
-from collections.abc import Mapping
+import math
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from her import storage
+from her.errors import InputError
 from her.policies.actions import ActionSpec
 from her.policies.observations import Observations, ObservationSpec
+from her.policies.pacing import Pace
 from her.storage import State
 
 FILE_NAME = "policy.safetensors"
@@ -38,6 +43,26 @@ class Policy:
     def reset(self) -> None:
         """Forgets the episode so far."""
         self.memory.clear()
+
+    @property
+    def period(self) -> float | None:
+        """The seconds between two actions in training, if that is known."""
+        return self.origin.get("period")
+
+    def paced(
+        self,
+        period: float | None = None,
+        *,
+        clock: Callable[[], float] = time.monotonic,
+        sleep: Callable[[float], object] = time.sleep,
+    ) -> Pace:
+        """For a control loop: `for late in policy.paced()`."""
+        period = self.period if period is None else period
+        if period is None:
+            raise InputError("This policy does not know its period. Pass the seconds that a step took in training.")
+        if not (isinstance(period, Real) and 0 < period < math.inf):
+            raise InputError(f"The period must be a number of seconds above 0, not {period!r}.")
+        return Pace(float(period), clock, sleep)
 
     @property
     def remembers(self) -> bool:

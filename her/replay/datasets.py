@@ -1,17 +1,21 @@
 """Reads and writes Minari datasets of episodes."""
 
+import contextlib
 import copy
 import json
+import math
 import shutil
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch
 
 from her import limits, storage
+from her.engine.device import memory_bytes
 from her.envs import fit
 from her.envs.batch import success_flag
 from her.envs.rollout import Episode
@@ -19,7 +23,8 @@ from her.envs.spaces import action_spec_for, observation_spec_for
 from her.envs.task import Task
 from her.errors import InputError, suggestion
 from her.policies.entries import plain_array
-from her.policies.observations import GOAL_KEYS
+
+_STEP_OVERHEAD = 400  # bytes, for the action, the info and the rest
 
 
 class Recording(gym.Wrapper):
@@ -63,13 +68,20 @@ def require_new(dataset_id: str) -> Path:
 
 
 def write_dataset(
-    dataset_id: str, task: Task, episodes: Sequence[Episode], seen: list[list[Any]], algorithm: str
+    dataset_id: str,
+    task: Task,
+    episodes: Sequence[Episode],
+    seen: list[list[Any]],
+    algorithm: str,
+    period: float | None,
 ) -> Path:
     minari = _minari()
     folder = require_new(dataset_id)
     space = task.env.observation_space
-    if task.observation_spec.form == "goal":  # without the keys that the policy ignores
-        used = {entry.path[0] for entry in task.observation_spec.sources.get("observation", ())} | set(GOAL_KEYS)
+    spec = task.observation_spec
+    if spec.form == "goal":  # without the keys that the policy ignores
+        used = {entry.path[0] for entry in spec.sources.get("observation", ())} | spec.shapes.keys()
+        used |= {path[0] for path in spec.images.values()}
         space = gym.spaces.Dict({key: part for key, part in space.items() if key in used})
     buffers = []
     for number, episode in enumerate(episodes):
@@ -88,23 +100,25 @@ def write_dataset(
         )
     try:
         with storage.writing(folder), warnings.catch_warnings(action="ignore"):  # Minari asks for an author
-            minari.create_dataset_from_buffers(
+            dataset = minari.create_dataset_from_buffers(
                 dataset_id,
                 buffers,
                 env=task.env if _spec_is_storable(task.env) else None,
                 observation_space=space,
                 action_space=task.actions,
                 algorithm_name=algorithm,
-                **({"jpeg_encoding": False} if task.observation_spec.form == "image" else {}),
+                **({"jpeg_encoding": False} if spec.form == "image" or spec.images else {}),
             )
+            if period:
+                dataset.storage.update_metadata({"period": period})
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
     return folder
 
 
-def read_dataset(name: str, task: Task) -> list[Episode]:
-    """The episodes of a local dataset, named by its id or its folder, with actions in [-1, 1] or as indices."""
+def open_dataset(name: str) -> Any:
+    """A local Minari dataset, named by its id or its folder. Its episodes are not read yet."""
     minari = _minari()
     places = [Path(minari.storage.get_dataset_path(name)), Path(name).expanduser()]
     data = next((place / "data" for place in places if (place / "data").is_dir()), None)
@@ -112,18 +126,50 @@ def read_dataset(name: str, task: Task) -> list[Episode]:
         with warnings.catch_warnings(action="ignore"):
             hint = suggestion(name, minari.list_local_datasets())
         raise InputError(f"There is no local Minari dataset {name}.{hint} Make one with `her record`, or download it.")
-    try:
+    with _reading(name):
         _require_plain_data(name, data, minari)
-        dataset = minari.MinariDataset(data)
+        return minari.MinariDataset(data)
+
+
+def read_dataset(name: str, task: Task, holders: int = 1) -> list[Episode]:
+    """Its episodes, with actions in [-1, 1] or as indices. `holders` is how many ranks on this host will keep them."""
+    dataset = open_dataset(name)
+    with _reading(name):
         _require_same_spaces(name, dataset, task)
-        episodes = [_episode(recorded, task) for recorded in dataset.iterate_episodes() if len(recorded)]
-    except InputError:
-        raise
-    except Exception as error:  # Minari and h5py raise many kinds
-        raise InputError(f"The dataset {name} is damaged ({error!r}). Record or download it again.") from error
+        _require_memory(name, dataset, task, holders)
+    episodes = []
+    recordings = dataset.iterate_episodes()
+    for number in dataset.episode_indices:
+        with _reading(name, f"in episode {number}: "):
+            if len(recorded := next(recordings)):
+                episodes.append(_episode(recorded, task))
     if not episodes:
-        raise InputError(f"The dataset {name} is empty. Record some episodes, or leave out --demos.")
+        raise InputError(f"The dataset {name} is empty. Record some episodes first.")
     return episodes
+
+
+@contextlib.contextmanager
+def _reading(name: str, place: str = "") -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Minari and h5py raise many kinds
+        if isinstance(error, InputError) and not place:
+            raise
+        cause = str(error) if isinstance(error, ValueError) else repr(error)
+        raise InputError(f"The dataset {name} is damaged ({place}{cause}). Record or download it again.") from error
+
+
+def _require_memory(name: str, dataset: Any, task: Task, holders: int) -> None:
+    spec = task.observation_spec
+    # A step is held as it was read, and again in replay.
+    step = sum(math.prod(shape) * (2 if spec.dtype(key) is np.uint8 else 12) for key, shape in spec.shapes.items())
+    needed = holders * (dataset.total_steps + dataset.total_episodes) * (step + _STEP_OVERHEAD)
+    available = memory_bytes(torch.device("cpu"))
+    if needed > available:
+        raise InputError(
+            f"The dataset {name} has {dataset.total_steps:,} steps, which need {needed / 1e9:,.1f} GB of memory for "
+            f"{holders} rank(s), and there is {available / 1e9:,.1f} GB. Use fewer episodes, or fewer ranks."
+        )
 
 
 def _require_plain_data(name: str, data: Path, minari: Any) -> None:
@@ -155,7 +201,8 @@ def _require_same_spaces(name: str, dataset: Any, task: Task) -> None:
     if dataset.observation_space == task.env.observation_space:
         observation_spec = task.observation_spec
     else:
-        observation_spec = observation_spec_for(dataset.observation_space, name, bool(task.observation_spec.sources))
+        own = task.observation_spec
+        observation_spec = observation_spec_for(dataset.observation_space, name, bool(own.sources), 0, bool(own.images))
     if differences := fit.misfits(task, observation_spec, {"action": action_spec_for(dataset.action_space, name)}):
         raise InputError(
             f"The dataset {name} is for other spaces than {task.name}'s: {', '.join(differences)}. "
@@ -168,19 +215,29 @@ def _episode(recorded: Any, task: Task) -> Episode:
     (low, high) = task.action_spec
     spec = task.observation_spec
     parts = spec.parts(recorded.observations)
-    kind = np.uint8 if spec.form == "image" else float
-    observations = {key: np.asarray(parts[key], kind).reshape(length + 1, *shape) for key, shape in spec.shapes.items()}
+    observations: dict[str, np.ndarray] = {}
+    for key, shape in spec.shapes.items():
+        if key not in parts:
+            raise ValueError(f"its observations lack {key}")
+        if np.size(parts[key]) != (length + 1) * math.prod(shape):
+            raise ValueError(
+                f"its {key} has shape {np.shape(parts[key])}, and {length} steps need {(length + 1, *shape)}"
+            )
+        observations[key] = np.asarray(parts[key], spec.dtype(key)).reshape(length + 1, *shape)
     actions = np.asarray(recorded.actions, float)
     if task.action_spec.discrete:
         actions = actions.reshape(length) - low
         if not np.isin(actions, np.arange(task.action_spec.size)).all():
-            raise ValueError(f"episode {recorded.id} holds an action outside its space")
+            raise ValueError("it holds an action outside its space")
     else:
+        if actions.size != length * low.size:
+            raise ValueError(f"its actions have shape {actions.shape}, and its space has {low.shape}")
+        actions = actions.reshape(length, *low.shape)
         actions = ((2 * actions - (high + low)) / np.where(high > low, high - low, 1)).reshape(length, -1)
         actions = np.where(np.isfinite(actions), actions.clip(-1, 1), np.nan)
     rewards = np.asarray(recorded.rewards, float).reshape(length)
     if not all(np.isfinite(values).all() for values in (*observations.values(), actions, rewards)):
-        raise ValueError(f"episode {recorded.id} holds NaN or infinity")
+        raise ValueError("it holds NaN or infinity")
     # Counted from the end, since the first info may be the reset's.
     infos = [_row(recorded.infos or {}, t - length) for t in range(length)]
     success = np.array([success_flag(info) for info in infos])

@@ -37,12 +37,14 @@ class Hindsight:
         k: float,
         real_goal_share: float,
         noise: float = 0,
+        goal_image: tuple[int, ...] | None = None,
     ) -> None:
-        """Without a strategy, no goal changes."""
+        """Without a strategy, no goal changes. `goal_image` is the shape of goals that are images."""
         self.success_share: Tensor | None = None  # of the latest relabelled samples: those with the best reward
         self._reward_function = reward_function
         self._strategy = strategy
         self._noise = noise
+        self._goal_image = goal_image
         self._hindsight_share = (1 - real_goal_share) * k / (k + 1) if strategy else 0.0
         self._real_goal_share = real_goal_share if strategy else 0.0
 
@@ -74,7 +76,10 @@ class Hindsight:
             goal[: len(reached)] += store.to_device(moves)
         infos = store.infos(draw.row[changed]) if self._reward_function.reads_info else []
         index = store.to_device(changed)
-        new_reward, ends = self._reward_function(after[:, columns.achieved].index_select(0, index), goal, infos)
+        compared = [after[:, columns.achieved].index_select(0, index), goal]
+        if self._goal_image:
+            compared = [torch.from_numpy(store.images(one[:, 0].numpy(), self._goal_image)) for one in compared]
+        new_reward, ends = self._reward_function(compared[0], compared[1], infos)
         self.success_share = (new_reward == new_reward.max()).float().mean()
         if (extra_rewards := store.extra_rewards(draw.row[changed])) is not None:
             new_reward = new_reward + store.to_device(extra_rewards)

@@ -130,6 +130,11 @@ class StepReplay:
         for chunk, places in self.store.placed_chunks(self._row_bytes):
             yield chunk | {name: ring[places] for name, ring in self._beside.items()}
 
+    def episodes(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each stored episode's observations [T + 1, width] and actions [T, width], oldest first."""
+        for rows, *_ in (episode for chunk in self.store.chunks() for episode in unpack(chunk)):
+            yield rows[:, : self.columns.action.start], rows[:-1, self.columns.action]
+
     def absorb(self, chunk: State, share: slice) -> None:
         ends = np.cumsum(chunk["lengths"] + 1)
         for episode, end in zip(unpack(chunk)[share], ends[share], strict=True):

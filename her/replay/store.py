@@ -26,12 +26,17 @@ class Ending(IntEnum):
 class Columns:
     """A row holds one moment, and what happened next. An episode of T steps takes T + 1 rows."""
 
-    def __init__(self, observation: int, goal: int, action: int) -> None:
+    def __init__(self, observation: int, goal: int, action: int, images: Sequence[str] = ()) -> None:
+        """Each of the `images` has one column, for the number of its frame. An image goal's `goal` is thus 1."""
         edges = itertools.pairwise(itertools.accumulate([0, observation, goal, goal, action]))
         self.observation, self.achieved, self.desired, self.action = itertools.starmap(slice, edges)
         self.reward = self.action.stop
         self.ending = self.action.stop + 1
-        self.width = self.ending + 1
+        goals = {"achieved_goal": self.achieved.start, "desired_goal": self.desired.start}
+        free = itertools.count(self.ending + 1)
+        self.images = {key: goals[key] if key in goals else next(free) for key in images}
+        self.frames = list(self.images.values())
+        self.width = next(free)
 
     def pack(self, episode: Episode, ending: Ending = Ending.NONE, infos: Sequence[str] = ()) -> "Packed":
         rows = np.zeros((len(episode) + 1, self.width), np.float32)
@@ -41,17 +46,22 @@ class Columns:
             "desired_goal": self.desired,
         }
         for key, span in spans.items():
-            rows[:, span] = episode.observations[key].reshape(len(rows), span.stop - span.start)
+            if key not in self.images:
+                rows[:, span] = episode.observations[key].reshape(len(rows), span.stop - span.start)
+        numbers: dict[bytes, int] = {}
+        for key, column in self.images.items():
+            rows[:, column] = [numbers.setdefault(one.tobytes(), len(numbers)) for one in episode.observations[key]]
         rows[:-1, self.action] = episode.actions.reshape(len(episode), -1)
         rows[:-1, self.reward] = episode.rewards
         rows[-2, self.ending] = ending
-        return Packed(rows, list(infos))
+        return Packed(rows, list(infos), frames=list(numbers))
 
 
 class Packed(NamedTuple):
     rows: np.ndarray  # [T + 1, width]
     infos: list[str]  # [T] encoded infos, or empty if the reward reads none
     beside: Mapping[str, np.ndarray] = {}  # each [T + 1]; see `_BESIDE`
+    frames: Sequence[bytes] = ()  # the images that the rows name by number, each once
 
 
 class Preference(NamedTuple):
@@ -91,6 +101,8 @@ class ReplayBuffer:
         self._preferred = np.zeros((len(preferences), size), bool)
         self._beside: dict[str, np.ndarray] = {}
         self._infos: np.ndarray | None = None
+        # Equal images of an episode are one object, so a goal that never changes takes one frame.
+        self._frames = np.full((size, len(columns.frames)), b"", object)
         self._lengths: collections.deque[int] = collections.deque()
         self._first_row = self._first_step = 0
 
@@ -106,7 +118,7 @@ class ReplayBuffer:
         """Returns each episode's row numbers."""
         size = len(self._rows)
         placed = []
-        for rows, infos, beside in episodes:
+        for rows, infos, beside, frames in episodes:
             length = len(rows) - 1
             while self.steps + len(self._lengths) + len(rows) > size:
                 oldest = self._lengths.popleft()
@@ -115,6 +127,10 @@ class ReplayBuffer:
                 self.steps -= oldest
             time = np.arange(len(rows))
             places = (self._first_row + self.steps + len(self._lengths) + time) % size
+            if own := self.columns.frames:
+                self._frames[places] = np.array(frames, object)[rows[:, own].astype(int)]
+                rows = rows.copy()
+                rows[:, own] = len(own) * places[:, None] + np.arange(len(own))
             self._rows.index_copy_(0, self.to_device(places), self.to_device(rows))
             draws = np.stack([places, time, length - time], axis=1)[:-1]
             slots = (self._first_step + self.steps + time[:-1]) % size
@@ -155,6 +171,11 @@ class ReplayBuffer:
     def read(self, rows: np.ndarray, span: slice = slice(None)) -> Tensor:
         return self._rows[:, span].index_select(0, self.to_device(rows % len(self._rows)))
 
+    def images(self, numbers: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """Bytes [n, *shape], for the numbers [n] in an image's column."""
+        frames = self._frames.ravel()[numbers.astype(int)]
+        return np.frombuffer(bytearray().join(frames), np.uint8).reshape(len(numbers), *shape)
+
     def infos(self, rows: np.ndarray) -> list[str]:
         return [""] * len(rows) if self._infos is None else self._infos[rows % len(self._rows)].tolist()
 
@@ -183,7 +204,16 @@ class ReplayBuffer:
 
     def chunks(self) -> Iterator[dict[str, np.ndarray]]:
         """The episodes, oldest first, in bounded pieces that `unpack` reads back."""
-        return (chunk for chunk, _ in self.placed_chunks(4 * self.columns.width))
+        row_bytes = 4 * self.columns.width + sum(map(len, self._frames[self._first_row]))
+        for chunk, places in self.placed_chunks(row_bytes):
+            if own := self.columns.frames:
+                numbers: dict[bytes, int] = {}
+                chunk["rows"][:, own] = [
+                    [numbers.setdefault(f, len(numbers)) for f in row] for row in self._frames[places]
+                ]
+                chunk["frame_bytes"] = np.frombuffer(b"".join(numbers), np.uint8)
+                chunk["frame_ends"] = np.cumsum(list(map(len, numbers)))
+            yield chunk
 
     def placed_chunks(self, row_bytes: int) -> Iterator[tuple[dict[str, np.ndarray], np.ndarray]]:
         """The pieces with their row numbers, for whoever keeps more beside each row."""
@@ -204,8 +234,11 @@ def unpack(chunk: dict[str, np.ndarray]) -> list[Packed]:
     infos = chunk["infos"].tobytes().decode().split("\n") if len(chunk["infos"]) else []
     edges = itertools.pairwise([0, *np.cumsum(chunk["lengths"] + 1).tolist()])
     beside = _BESIDE.keys() & chunk.keys()
+    frames = [part.tobytes() for part in np.split(chunk.get("frame_bytes", []), chunk.get("frame_ends", []))[:-1]]
     return [
-        Packed(chunk["rows"][start:end], infos[start : end - 1], {name: chunk[name][start:end] for name in beside})
+        Packed(
+            chunk["rows"][start:end], infos[start : end - 1], {name: chunk[name][start:end] for name in beside}, frames
+        )
         for start, end in edges
     ]
 

@@ -36,7 +36,7 @@ class Record:
 
     @property
     def task(self) -> str:
-        env = str(self.settings.get("env"))
+        env = str(self.settings.get("env") or self.settings.get("dataset"))
         return str(self.about.get("function") or env) if env == FACTORY else env
 
     @property

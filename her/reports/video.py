@@ -21,7 +21,7 @@ from her.envs.task import Task
 from her.errors import InputError
 from her.policies.policy import Policy
 from her.reports.encoder import encoder
-from her.robots import cameras
+from her.robots import filming
 from her.run.evaluation import EPISODES, SEED
 from her.run.trained import open_trained
 from her.seeding import Purpose, episode_seeds
@@ -141,7 +141,7 @@ def _failing_seeds(policy: Policy, task: Task, wanted: int, seed: int) -> list[i
 
 def _film(policy: Policy, task: Task, seeds: Sequence[int], out: Path | None, size: int | None) -> list[float]:
     fps = task.env.metadata.get("render_fps", 25)
-    view = cameras.view(task.robot_id, size) if task.robot_id and task.is_named else {}
+    view = filming.view(task.robot_id, size) if task.robot_id and task.is_named else {}
     with contextlib.ExitStack() as stack:
         write = stack.enter_context(encoder(out, fps, size)) if out else None
         on_frame = (lambda env: write(env.render())) if write else _pacer(fps)

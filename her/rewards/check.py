@@ -212,7 +212,7 @@ class RewardCheck:
         perfect = reward_function.rewards_by_row(achieved, achieved, infos)
         difference = np.where(noisy | _close(computed, episode.rewards), 0, episode.rewards - computed)
         at_goal = (episode.success == 1) | _close(computed, perfect) | _close(episode.rewards, perfect)
-        path, wanted = (episode.observations[key].reshape(len(episode) + 1, -1) for key in GOAL_KEYS[1:])
+        path, wanted = (episode.observations[key].reshape(len(episode) + 1, -1) * 1.0 for key in GOAL_KEYS[1:])
         before, after = (np.linalg.norm(rows - wanted[:-1], axis=1) for rows in (path[:-1], path[1:]))
         return goals, perfect, Comparison(computed, difference, noisy, at_goal, after, before - after)
 

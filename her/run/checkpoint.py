@@ -61,6 +61,10 @@ def load(folder: Path) -> tuple[State, State] | None:
     return (_read(current / RUN_FILE), _read(current / _ALGORITHM)) if current.exists() else None
 
 
+def has_replay(folder: Path, run: State) -> bool:
+    return bool(run["chunks"]) and all((folder / FOLDER / _chunk_name(*chunk)).is_file() for chunk in run["chunks"])
+
+
 def load_experience(folder: Path, world: Communicator, algorithm: Agent, run: State) -> None:
     for index, owner in run["chunks"]:
         with world.together():

@@ -18,6 +18,7 @@ from her.errors import InputError, suggestion
 from her.settings import Spec, as_table, parse_all, setting, specs
 
 FACTORY = "<factory>"  # stands for a Python callable, which no file can hold
+Algorithm = Literal["ddpg-her", "td3", "sac", "tqc", "ppo", "reinforce", "ddpg", "dqn", "hdqn", "maddpg", "distil"]
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,19 @@ class RunSettings:
     wrapper: list[str] = setting([], "a wrapper for the task; repeat it for several, innermost first", part=True)
     all_inputs: bool = setting(True, "give the policy a goal task's other keys, and discrete entries as categories")
     max_episode_steps: int | None = setting(None, "time limit; auto is the task's own", low=1)
-    algo: Literal["ddpg-her", "td3", "sac", "tqc", "ppo", "reinforce", "ddpg", "dqn", "hdqn", "maddpg"] = setting(
-        "ddpg-her", "the algorithm", part=True
+    camera: int | None = setting(
+        None,
+        "Fetch and Hand: see the object only in a picture of this many pixels a side",
+        low=16,
+        high=512,
+        unset="off",
     )
+    dataset: str | None = setting(None, "learn offline from this Minari dataset, by id or folder", unset="off")
+    period: float | None = setting(None, "seconds between actions; auto is the dataset's, or the task's dt", above=0)
+    algo: Algorithm = setting("ddpg-her", "the algorithm", part=True)
     preset: str = setting("default", "the recipe: default or paper")
     label: str = setting("", "the run's name in plots and tables; runs with different labels never merge")
-    steps: int = setting(200_000, "training steps in all, summed over ranks", low=1)
+    steps: int = setting(200_000, "training steps in all, summed over ranks; on a dataset, updates", low=1)
     seed: int = setting(0, "fixes every random stream of the run", low=0)
     eval_every: int = setting(10_000, "steps between evaluations", low=1)
     eval_episodes: int | None = setting(
@@ -58,13 +66,20 @@ class RunSettings:
     copies: int | None = setting(None, "instances of the task on each rank; auto tests what it bears", low=1, high=1024)
     progress: Literal["auto", "bar", "plain"] = setting("auto", "auto is a bar on a terminal")
 
+    @property
+    def unit(self) -> str:
+        """What `steps` counts."""
+        return "updates" if self.dataset else "steps"
+
 
 # These leave stored weights and experience valid, so a resume may change them.
 CHANGEABLE = frozenset(
     {"steps", "eval_every", "eval_episodes", "stop_at_success", "stop_at_return", "stop_streak", "checkpoint_every"}
     | {"device", "cuda_graphs", "cuda_aware_mpi", "learners", "threads", "rank_timeout", "simulator", "copies"}
-    | {"progress", "label", "track"}
+    | {"progress", "label", "track", "period"}
 )
+
+_UPDATES = Spec("updates", int, low=1)
 
 
 def known_settings(algo: Any = None) -> dict[str, Spec]:
@@ -117,13 +132,21 @@ class Config:
             del values["actor_delay"]
         values |= settings | ({} if env is None else {"env": FACTORY if self.factory else env})
         values = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in values.items()}
+        if "updates" in values:
+            if "steps" in settings and "updates" in settings:
+                raise InputError("On a dataset, updates and steps both give the budget. Keep updates.")
+            if not (self.resume or values.get("dataset", "off") != "off"):
+                raise InputError("updates is the budget of a run on a dataset. Add --dataset, or give --steps.")
+            updates = _UPDATES.parse(values.pop("updates"))
+            values["steps"] = settings.get("steps", updates)
         if self.resume:  # the algorithm is not known until the folder is read, so its settings are checked then
             own = {name: values.pop(name) for name in values.keys() & specs(RunSettings).keys()}
             self.given = parse_all(own, specs(RunSettings)) | values
         else:
             self.given = parse_for(values.get("algo"), values)
         self.typed = settings.keys() & self.given.keys()  # as against those that the file gave
-        if self.resume is None and not self.given.get("env"):
+        has_task = self.given.get("env") or self.given.get("dataset") or self.given.get("algo") == "distil"
+        if self.resume is None and not has_task:
             raise InputError("No task was given. Pass --env (`her tasks` lists ids), or --resume a run folder.")
         if self.resume and self.out and self.out.resolve() != self.resume.resolve():
             raise InputError("A resumed run stays in its folder. Leave out --out, or copy the folder first.")

@@ -8,7 +8,8 @@ from her.run.metrics import Row
 
 
 class Display:
-    def __init__(self, style: str, steps: int, total: int) -> None:
+    def __init__(self, style: str, steps: int, total: int, unit: str = "steps") -> None:
+        self._unit = unit
         self._total = total
         self._first_steps = steps
         self._start = time.monotonic()
@@ -35,7 +36,8 @@ class Display:
     def evaluated(self, row: Row) -> None:
         rate = row["success_rate"]
         steps = int(row["steps"] or 0)
-        self._score = f"return {row['mean_return']:.4g}" if rate is None else f"success {rate:.2f}"
+        if row["mean_return"] is not None:
+            self._score = f"return {row['mean_return']:.4g}" if rate is None else f"success {rate:.2f}"
         self.advance(steps)
         if not self._bar:
             print(self._describe(steps), file=sys.stderr, flush=True)
@@ -47,4 +49,4 @@ class Display:
     def _describe(self, steps: int) -> str:
         speed = (steps - self._first_steps) / max(time.monotonic() - self._start, 1e-9)
         left = datetime.timedelta(seconds=round(max(self._total - steps, 0) / speed)) if speed else "-"
-        return f"{steps:,}/{self._total:,} steps  {self._score}  {speed:,.0f} steps/s  {left} left"
+        return f"{steps:,}/{self._total:,} {self._unit}  {self._score}  {speed:,.0f} {self._unit}/s  {left} left"

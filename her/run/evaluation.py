@@ -12,10 +12,12 @@ import gymnasium as gym
 import numpy as np
 
 from her.engine.comm import Communicator, world
-from her.envs.batch import SUCCESS_KEYS
+from her.envs.batch import SUCCESS_KEYS, Paced, StockEnvs
 from her.envs.rollout import Episode, play_policy
-from her.envs.task import Factory
+from her.envs.task import Factory, Task
+from her.errors import InputError
 from her.policies.observations import GOAL_KEYS
+from her.policies.pacing import Pace
 from her.policies.policy import Policy
 from her.run.trained import open_trained
 from her.seeding import Purpose, episode_seeds
@@ -60,7 +62,7 @@ def _summary(episode: Episode) -> dict[str, Any]:
     seen = episode.observations
     distance = None
     goals = {}
-    if tuple(seen) == GOAL_KEYS:
+    if tuple(seen)[:3] == GOAL_KEYS and seen["desired_goal"].dtype != np.uint8:  # images have no distance
         distance = float(np.linalg.norm((seen["achieved_goal"][-1] - seen["desired_goal"][-1]).ravel()))
         goals = {"goal": seen["desired_goal"][-1].ravel().tolist()}
     return {
@@ -75,7 +77,7 @@ def _summary(episode: Episode) -> dict[str, Any]:
 def _diagnostics(episode: Episode, policy: Policy) -> dict[str, float]:
     """The episode's share of actions at their bounds, and its means of the numbers in `info`."""
     values = {}
-    if tuple(episode.observations) == GOAL_KEYS and not np.isnan(episode.success).all():
+    if tuple(episode.observations)[:3] == GOAL_KEYS and not np.isnan(episode.success).all():
         goals = episode.observations["desired_goal"]
         if (goals != goals[0]).any():  # the last step's flag then says little
             values["success_at_any_step"] = float((episode.success == 1).any())
@@ -150,6 +152,7 @@ def evaluate(
     env_kwargs: dict[str, Any] | None = None,
     wrapper: Any = None,
     actor: Any = None,
+    real_time: bool = False,
 ) -> dict[str, Any]:
     """Evaluates a policy on the stock environment. Returns what `her eval --json` prints."""
     ranks = world()
@@ -159,10 +162,25 @@ def evaluate(
             seed = SEED.parse(seed)
         loaded, task = open_trained(policy, env, env_kwargs, ranks, wrapper, actor)
         with contextlib.closing(task):
+            with ranks.together():
+                pace = _pace(loaded, task) if real_time else None
+            envs = StockEnvs(task.make, 1, task.observation_spec, Paced(task.env, pace)) if pace else task.envs
             seeds = episode_seeds(episodes, seed, Purpose.EVALUATION)
-            result = summarised(outcomes(loaded, task.envs, task.horizon, seeds, ranks))
+            result = summarised(outcomes(loaded, envs, task.horizon, seeds, ranks))
+        if pace:
+            overruns, worst = zip(*ranks.allgather((pace.overruns, pace.worst)), strict=True)
+            result |= {"period": pace.period, "overruns": sum(overruns), "worst_overrun": max(worst)}
     if result["success_rate"] is None:
         ranks.note(NO_FLAG)
     if note := switching_goals_note(result):
         ranks.note(note)
     return {"env": task.name, "seed": seed, "policy_steps": loaded.origin.get("steps")} | with_intervals(result)
+
+
+def _pace(policy: Policy, task: Task) -> Pace:
+    if not (period := policy.period or task.period):
+        raise InputError(
+            f"--real-time needs a period, and neither the policy nor {task.name} has one. "
+            "Train with --period SECONDS, or give the task an attribute dt."
+        )
+    return policy.paced(period)

@@ -60,6 +60,7 @@ class Loop:
         self._callback = callback
         self._zero_time = launched - saved["seconds"]
         self._checkpoint_due = time.monotonic() + _CHECKPOINT_SECONDS
+        self._period = settings.period or task.period
         self._warnings = Warnings(world)
         self._display: Display | None = None
 
@@ -73,7 +74,7 @@ class Loop:
             return
         with contextlib.ExitStack() as stack:
             if world.rank == 0:
-                self._display = Display(settings.progress, algorithm.steps, settings.steps)
+                self._display = Display(settings.progress, algorithm.steps, settings.steps, settings.unit)
                 stack.callback(self._display.close)
             finished = False
             while not finished:
@@ -105,15 +106,15 @@ class Loop:
         row |= {name: result[name] for name in ("success_rate", "mean_return", "episodes")}
         self.rows.append(row | algorithm.losses | result["diagnostics"] | {"ranks": world.size})
         self._warnings.check(self.rows[-1], algorithm.q_range)
-        if result["success_rate"] is None and len(self.rows) == len(self._saved["rows"]) + 1:
+        if result["episodes"] and result["success_rate"] is None and len(self.rows) == len(self._saved["rows"]) + 1:
             world.note(NO_FLAG)
             with world.together():
                 if warning := missing_flag_warning(self._task):
                     world.note(warning)
         if note := switching_goals_note(result):
             self._warnings.once("switching", note)
-        spread = result["std_return"] if settings.best_by == "mean-minus-std" else 0.0
-        policy = self.labelled_policy(score=[result["success_rate"] or 0.0, result["mean_return"] - spread])
+        spread = result.get("std_return", 0.0) if settings.best_by == "mean-minus-std" else 0.0
+        policy = self.labelled_policy(score=[result["success_rate"] or 0.0, (result["mean_return"] or 0.0) - spread])
         progress = Progress(self.rows, policy)
         with world.together():
             if self._outputs and self._display:
@@ -131,6 +132,8 @@ class Loop:
     def _measure(self) -> dict[str, Any]:
         settings = self._settings
         algorithm = self._algorithm
+        if not self._task.playable:
+            return dict.fromkeys(("success_rate", "mean_return")) | {"episodes": 0, "diagnostics": {}}
         count = settings.eval_episodes or _EPISODES
         seeds = episode_seeds(count, settings.seed, Purpose.IN_RUN_EVALUATION, algorithm.steps)
         first = _FIRST_EPISODES if self._may_stop_early() else count
@@ -141,7 +144,16 @@ class Loop:
         return summarised(played)
 
     def _play(self, seeds: list[int]) -> list[Outcome]:
-        return outcomes(self._algorithm.policy, self._task.envs, self._task.horizon, seeds, self._world)
+        """A student plays its teachers' tasks in turn, and gets a success rate for each."""
+        tasks = self._algorithm.tasks
+        played = []
+        for number, task in enumerate(tasks):
+            own = outcomes(self._algorithm.policy, task.envs, task.horizon, seeds[number :: len(tasks)], self._world)
+            for record, diagnostics in own:
+                if len(tasks) > 1 and record["success"] is not None:
+                    diagnostics[f"success_rate/{number + 1}"] = float(record["success"])
+            played += own
+        return played
 
     def _may_stop_early(self) -> bool:
         """Only where evaluating is much of the work, and never for the last policy."""
@@ -166,6 +178,8 @@ class Loop:
         origin = {name: getattr(self._settings, name) for name in ("env", "env_kwargs", "max_episode_steps", "algo")}
         origin |= {} if self._settings.all_inputs else {"all_inputs": False}
         origin |= {"wrapper": self._settings.wrapper} if self._settings.wrapper else {}
+        origin |= {name: value for name in ("camera", "dataset") if (value := getattr(self._settings, name))}
+        origin |= {"period": self._period} if self._period else {}
         origin |= {"steps": self._algorithm.steps, "versions": storage.package_versions()}
         return dataclasses.replace(self._algorithm.policy, origin=origin | extra, trusted=origin)
 
@@ -188,8 +202,8 @@ class Loop:
         if self._settings.env == FACTORY:
             command = f"her.train(her.Config(env=your_factory, resume={str(self._folder)!r}))"
         error = Interrupted(
-            f"Stopped by {signal.Signals(number).name} at {self._algorithm.steps:,} steps, after a checkpoint. "
-            f"Resume with:\n  {command}"
+            f"Stopped by {signal.Signals(number).name} at {self._algorithm.steps:,} {self._settings.unit}, "
+            f"after a checkpoint. Resume with:\n  {command}"
         )
         error.exit_status = 128 + number
         return error

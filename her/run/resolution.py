@@ -12,9 +12,12 @@ from her.exploration.probe import Probe
 from her.policies.goal_policy import GoalPolicy
 from her.policies.loading import load_policy
 from her.robots.ids import looks_like_robot
+from her.run import teachers
 from her.run.config import RunSettings, algorithm_settings_in, run_settings_in, stated_values
 from her.run.diagnostics import task_warnings
 from her.settings import as_table
+
+_OFFLINE_BUDGET = {"steps": 20_000, "eval_every": 2_000}  # updates
 
 
 class Resolved(NamedTuple):
@@ -25,11 +28,14 @@ class Resolved(NamedTuple):
 
 
 def inherited_values(given: dict[str, Any]) -> dict[str, Any]:
-    """What a run must share with the policy that it starts from."""
+    """What a run must share with the policy that it starts from, or with its teachers."""
+    if given.get("algo") == "distil":
+        return teachers.task_values(given.get("teachers", []))
     if not given.get("init_from"):
         return {}
     policy = load_policy(given["init_from"], actor=given.get("actor"))
-    values = {"all_inputs": policy.takes_all_inputs}
+    values: dict[str, Any] = {"all_inputs": policy.takes_all_inputs}
+    values |= {name: policy.origin[name] for name in ("camera",) if name in policy.origin}
     if isinstance(policy, GoalPolicy) and isinstance(algorithm_settings_in(given), HindsightSettings):
         values["whiten"] = policy.whitening is not None
     return values
@@ -45,7 +51,13 @@ def resolve_stored(stored: dict[str, Any], task: Task, context: Context) -> Reso
 
 def fitting_values(given: dict[str, Any], task: Task) -> tuple[dict[str, Any], list[str]]:
     """The user's values over the preset's, less the aids that a wrapper has made wrong; and notes on those."""
-    values = stated_values(given, _preset_id(given["env"], task))
+    # Offline, a task only evaluates, so its preset does not apply.
+    values = stated_values(given, None if task.recorded else _preset_id(given["env"], task))
+    if isinstance(algorithm_settings_in(values), HindsightSettings):
+        values = recipe.settings_for_images(task) | values
+        values = (recipe.settings_for_recordings(task) if task.recorded else {}) | values
+    if task.recorded:
+        values |= {name: value for name, value in _OFFLINE_BUDGET.items() if name not in given}
     algorithm = algorithm_settings_in(values)
     notes = []
     if isinstance(algorithm, HindsightSettings):
@@ -96,8 +108,9 @@ def idle_warnings(resolved: Resolved, given: set[str]) -> list[str]:
 def _check(task: Task, world: Communicator) -> None:
     """Plays a few steps, once the task is known to fit the algorithm."""
     with world.together():
-        task.test_copies()
-        notes = task.notes + task_warnings(task)
+        if task.playable:
+            task.test_copies()
+        notes = task.notes + (task_warnings(task) if task.playable else [])
     for note in notes:
         world.note(note)
 

@@ -53,10 +53,11 @@ def open_trained(
         else:  # a built environment is taken as it is
             wrappers = [] if built else _own_wrappers(origin, run)
         limit = origin.get("max_episode_steps") if same else None
-        task = Task(source, kwargs, limit, True, wrappers, 1, all_inputs=policy.takes_all_inputs)
+        images = bool(policy.observation_spec.images)
+        task = Task(source, kwargs, limit, True, wrappers, 1, policy.takes_all_inputs, images, _camera(policy))
         task.borrowed = built
         fit.require_fit(task, policy)
-    if isinstance(source, str) and origin.get("env") not in (source, FACTORY):
+    if isinstance(source, str) and origin.get("env") not in (source, FACTORY, ""):
         ranks.note(f"warning: this policy was trained on {origin.get('env')} and now runs on {source}.")
     warn_of_other_versions(origin.get("versions", {}), ranks)
     return policy, task
@@ -72,6 +73,11 @@ def warn_of_other_versions(saved: dict[str, str], ranks: Communicator) -> None:
             )
 
 
+def _camera(policy: Policy) -> int | None:
+    size = policy.origin.get("camera")
+    return None if size is None else specs(RunSettings)["camera"].parse(size)
+
+
 def _family(env_id: str) -> str:
     return re.sub(r"^.*:|-v\d+$", "", env_id)
 
@@ -85,6 +91,8 @@ def _lent(env: Any) -> Factory:
 
 def _own_task(origin: dict[str, Any], run: dict[str, Any]) -> str | Factory:
     env = str(origin.get("env", FACTORY))
+    if not env:
+        raise InputError("This policy was learnt from a dataset alone. Name the task to play with --env.")
     if env == FACTORY and plugins.is_local(run.get("function")):
         return plugins.load(run["function"], "env")
     if env == FACTORY:

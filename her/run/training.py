@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from her import algos, plugins, storage
 from her.config_file import read_config
 from her.engine import comm
@@ -37,9 +35,12 @@ from her.run.loop import Loop
 from her.run.metrics import FILE_NAME as METRICS
 from her.run.metrics import Row
 from her.run.metrics_reader import read_metrics
+from her.run.offline import checksum
 from her.run.outputs import Outputs, read_about, write_about
 from her.run.resolution import fitting_values, idle_warnings, inherited_values, resolve_new, resolve_stored
 from her.run.signals import StopSignals
+from her.run.tasks import run_task
+from her.run.teachers import open_teachers
 from her.run.trained import warn_of_other_versions
 from her.settings import as_table
 from her.storage import State
@@ -88,17 +89,19 @@ def train_since(config: Config, launched: float, callback: Callback | None = Non
             if settings.track and world.rank == 0:
                 trackers.require_installed(settings.track)
             stack.enter_context(thread_limit(settings.threads))
-            task = stack.enter_context(contextlib.closing(_task(settings, config)))
+        task = run_task(settings, config.factory, world, stack)
         context, device = _context(settings, world)
         _warn_if_crowded(world, settings.threads)
         # A run that ended before its first checkpoint starts again, with the probe's episodes.
         resolved = (resolve_stored if saved else resolve_new)(given, task, context)
         settings, algorithm_settings, played, probed = resolved
+        context = dataclasses.replace(context, budget=settings.steps)  # which may be the preset's
         for warning in idle_warnings(resolved, _chosen(config)):
             world.note(warning)
+        teachers = open_teachers(getattr(algorithm_settings, "teachers", []), task, world, stack)
         with world.together():
             record = _record(settings, algorithm_settings, task, saved_run)
-        algorithm = algos.build(settings.algo, algorithm_settings, task, context, saved_algorithm, played)
+        algorithm = algos.build(settings.algo, algorithm_settings, task, context, saved_algorithm, played, teachers)
         if config.resume and saved_run:
             warn_of_other_versions(saved_run["versions"], world)
             checkpoint.load_experience(config.resume, world, algorithm, saved_run)
@@ -116,9 +119,10 @@ def train_since(config: Config, launched: float, callback: Callback | None = Non
                 write_about(out, **({} if config.resume and read_about(out) else facts))
         out = world.broadcast(out)
         ranks = f"{world.size} rank{'s' * (world.size > 1)}" + f" ({context.learners} learning)" * context.split
-        verb = f"Resuming at {algorithm.steps:,} steps:" if config.resume else "Training"
-        path = "batched" if task.batched else "stock"
-        world.note(f"{verb} {settings.algo} on {task.name} in {out}: {ranks}, {path} simulator, device {device}")
+        verb = f"Resuming at {algorithm.steps:,} {settings.unit}:" if config.resume else "Training"
+        source = f"{'batched' if task.batched else 'stock'} simulator"
+        source = f"{sum(map(len, task.recorded)):,} recorded steps" if task.recorded else source
+        world.note(f"{verb} {settings.algo} on {task.name} in {out}: {ranks}, {source}, device {device}")
         with world.together():
             task.set_values(record["task_values"])
             outputs = (
@@ -141,7 +145,8 @@ def train_since(config: Config, launched: float, callback: Callback | None = Non
 def check_config(config: Config) -> RunSettings:
     """Refuses what can be refused without training: the settings, the task, and how the two fit."""
     given = inherited_values(config.given) | config.given
-    with contextlib.closing(_task(run_settings_in(given), config)) as task:
+    with contextlib.ExitStack() as stack:
+        task = run_task(run_settings_in(given), config.factory, Communicator(), stack)
         values, _ = fitting_values(given, task)
         settings = run_settings_in(values)
         algorithm_settings_in(values).for_task(task)
@@ -184,32 +189,13 @@ def require_unchanged(new: dict[str, Any], old: dict[str, Any]) -> None:
             )
 
 
-def _task(settings: RunSettings, config: Config) -> Task:
-    if settings.env == FACTORY and config.factory is None:
-        raise InputError("This config comes from a run on an environment factory. Name the task with --env.")
-    stock = settings.simulator == "stock"
-    task = Task(
-        config.factory or settings.env,
-        settings.env_kwargs,
-        settings.max_episode_steps,
-        stock,
-        settings.wrapper,
-        settings.copies,
-        settings.all_inputs,
-    )
-    if settings.stop_at_success is not None and np.isnan(task.random_episodes(1, task.horizon)[0].success).all():
-        raise InputError(
-            f"stop_at_success needs a success flag, and {task.name} reports none. "
-            "Put is_success in the info of its steps, or leave the setting out."
-        )
-    return task
-
-
 def _record(settings: RunSettings, algorithm_settings: Any, task: Task, saved: State | None) -> State:
     """What a checkpoint notes about the run, checked against the checkpoint being resumed."""
     fixed = as_table(settings, algorithm_settings)
     shapes = {key: list(shape) for key, shape in (task.shapes | {"action": task.actions.shape}).items()}
     fixed |= {"the task's shapes": shapes, "the task's horizon": task.horizon}
+    if task.recorded:
+        fixed["the dataset's checksum"] = checksum(task.recorded)
     if saved:
         require_unchanged(fixed, saved["settings"])
     fresh = {"rows": [], "seconds": 0.0, "task_values": {}}

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from her.agents.baseline.optimiser import Optimiser
-from her.agents.baseline.settings import NetworkSettings
+from her.agents.baseline.settings import NetworkSettings, ReplaySettings
 from her.agents.cycle import Agent
 from her.engine.context import Context
 from her.envs import fit
@@ -93,6 +93,11 @@ class BaselineAgent(Agent):
             episodes += play(self.task.envs, seeds, horizon, new_chooser(), decode, Lockstep(room - played))
         return episodes
 
+    def updates_due(self, settings: ReplaySettings) -> int:
+        if self.task.recorded:
+            return self.steps - self.steps_before
+        return settings.updates_due(self.steps_before, self.steps, self.context.collectors)
+
     def mlp(self, inputs: int, outputs: int, last_scale: float = 1.0) -> Mlp:
         mlp = Mlp([inputs, *self._network_settings.hidden, outputs], self.weights_rng)
         mlp.weights[-1].data.mul_(last_scale)
@@ -107,7 +112,7 @@ class BaselineAgent(Agent):
 
     def replay(self, name: str, columns: Columns, capacity: int, **options: Any) -> StepReplay:
         # After a resume with fewer learners each replay grows, so that no saved episode is dropped.
-        capacity = math.ceil(capacity * self._most_learners / self.context.learners)
+        capacity = self.capacity(math.ceil(capacity * self._most_learners / self.context.learners))
         with self.world.together():
             self._replays[name] = StepReplay(columns, capacity, self.task.horizon, self.context, **options)
         return self._replays[name]
@@ -135,7 +140,8 @@ class BaselineAgent(Agent):
         return super().state() | {"most_ranks": self._most_learners}
 
     def experience(self) -> Iterator[State]:
-        return (chunk | {"replay": name} for name, replay in self._replays.items() for chunk in replay.chunks())
+        replays = {} if self.task.recorded else self._replays
+        return (chunk | {"replay": name} for name, replay in replays.items() for chunk in replay.chunks())
 
     def absorb(self, chunk: State, owner: int) -> None:
         if share := self.share_of(chunk, owner):

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from her.agents.baseline.agent import BaselineAgent
 from her.agents.baseline.settings import ReplaySettings
+from her.networks.cloning import conservative_penalty
 from her.networks.distributional import projected
 from her.replay.steps import Batch, StepReplay
 
@@ -28,6 +29,7 @@ class QLearner:
         network: nn.Module,
         settings: ReplaySettings,
         support: Tensor | None = None,
+        conservative_weight: float = 0.0,
     ) -> None:
         self.network = network
         self.optimiser = agent.optimiser(name, [network], with_targets=True)
@@ -35,6 +37,7 @@ class QLearner:
         self._name = name
         self._settings = settings
         self._support = support
+        self._conservative_weight = conservative_weight
 
     def losses(self, batch: Batch, choices: int | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """Each sample's loss, absolute error and Q, all [n]. Only the first `choices` may come next."""
@@ -43,7 +46,8 @@ class QLearner:
         with torch.no_grad():
             best = self._expected(self._outputs(self.network, batch.after))[:, :choices].argmax(1)
             following = self._outputs(self.optimiser.targets[0], batch.after)[rows, best]
-        own = self._outputs(self.network, batch.now)[rows, batch.action[:, 0].long()]
+        outputs = self._outputs(self.network, batch.now)
+        own = outputs[rows, batch.action[:, 0].long()]
         value = self._expected(own)
         target = batch.reward + batch.discount * self._expected(following)
         if support is None:
@@ -51,6 +55,8 @@ class QLearner:
         else:
             shifted = batch.reward[:, None] + batch.discount[:, None] * support
             loss = -(projected(shifted, following.softmax(1), support) * own.log_softmax(1)).sum(1)
+        if self._conservative_weight:
+            loss = loss + self._conservative_weight * conservative_penalty(self._expected(outputs), value)
         return loss, (value - target).detach().abs(), value
 
     def learn(self, replay: StepReplay, batches: Iterable[Batch], choices: int | None = None) -> None:

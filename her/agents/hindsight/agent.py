@@ -9,7 +9,7 @@ import torch
 from her.agents.cycle import Agent
 from her.agents.hindsight.batches import Batches, Shapes
 from her.agents.hindsight.collector import Collector
-from her.agents.hindsight.demos import demo_store, demos_state, load_demos, saved_demos
+from her.agents.hindsight.demos import demo_store, demos_state, packed_recordings, saved_demos
 from her.agents.hindsight.learner import Learner
 from her.agents.hindsight.memory import require_memory
 from her.agents.hindsight.parts import Parts
@@ -24,6 +24,8 @@ from her.errors import InputError
 from her.exploration.motion import travel
 from her.policies.goal_policy import GoalPolicy
 from her.policies.loading import load_goal_policy
+from her.policies.observations import GOAL_KEYS
+from her.replay.datasets import read_dataset
 from her.replay.hindsight import RewardFunction
 from her.replay.store import Packed, ReplayBuffer, unpack
 from her.rewards.check import RewardCheck
@@ -49,8 +51,10 @@ class HindsightAgent(Agent):
         self.settings = settings
         self.shapes = shapes = Shapes(task, settings)
         self.moved = [0.0, 0.0]  # recent episodes that moved their achieved goal, and all recent ones
-        self._capacity = settings.replay_size
-        if saved:  # with fewer learners than before, each replay grows, so that no saved episode is dropped
+        self._capacity = self.capacity(settings.replay_size)
+        if (
+            saved and not task.recorded
+        ):  # with fewer learners than before, each replay grows, so that no saved episode is dropped
             self._capacity = max(self._capacity, -(-saved["replay_size"] * saved["layout"][1] // context.learners))
 
         with self.world.together():
@@ -115,11 +119,21 @@ class HindsightAgent(Agent):
     def store(self, packed: list[Packed]) -> None:
         self.trainer.take(packed, self.stream(Purpose.SAMPLING, 0))
 
+    def take_recorded(self, episodes: list[Episode]) -> None:
+        with self.world.together():
+            packed = self._packed_recordings("the dataset", episodes)
+        if self.reward_check:
+            self.reward_check.share(self.world)
+        with self.world.together():
+            self.store(packed)
+
     def update(self, rng: np.random.Generator) -> None:
         if not all(self.group.allgather(self.trainer.batches.store.steps > 0)):
             return
         collected = (self.steps - self.steps_before) / self.context.collectors
         count = self.settings.updates_per_cycle or min(max(round(collected / 2), 1), MOST_AUTO_UPDATES)
+        if self.task.recorded:
+            count = self.steps - self.steps_before
         self.report(**self.trainer.train(count, self.updates, self.cycles, self.stream(Purpose.SAMPLING, 1)))
         self.updates += count
 
@@ -138,7 +152,7 @@ class HindsightAgent(Agent):
         return super().state() | state
 
     def experience(self) -> Iterator[State]:
-        if self.context.learns:
+        if self.context.learns and not self.task.recorded:
             yield from self.trainer.batches.store.chunks()
         yield from self.parts.states()
 
@@ -150,12 +164,39 @@ class HindsightAgent(Agent):
         elif share := self.share_of(chunk, owner):
             self.trainer.batches.store.add(unpack(chunk)[share])
 
+    def stored_episodes(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        columns = self.shapes.columns
+        spans = dict(zip(GOAL_KEYS, (columns.observation, columns.achieved, columns.desired), strict=True))
+        for rows, *_ in (episode for chunk in self.trainer.batches.store.chunks() for episode in unpack(chunk)):
+            observations = {key: rows[:, span] for key, span in spans.items()}
+            yield self.task.observation_spec.features(observations), rows[:-1, columns.action]
+
+    def advice(self, features: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        policy = self.policy
+        columns = self.shapes.columns
+        observation, goal, offset = np.split(features, [columns.achieved.start, columns.achieved.stop], 1)
+        parts = observation, goal - offset, goal
+        own = np.tanh(policy.outputs(policy.inputs(dict(zip(GOAL_KEYS, parts, strict=True))))[0])
+        inputs = policy.recipe.normalise_(
+            np, policy.recipe.features(np, *parts), policy.mean, policy.std, policy.whitening
+        )
+        inputs = np.pad(inputs, [(0, 0), (0, self.shapes.layout.input_size - inputs.shape[1])])
+        with torch.no_grad():
+            self.trainer.learner.critics.eval()
+            values = self.trainer.learner.value(torch.from_numpy(inputs), torch.from_numpy(actions))
+        return own, values[:, 0].numpy() / self.settings.reward_scale
+
     def _read_demos(self) -> list[Packed]:
         demos = []
         with self.world.together():
             if self.world.rank == 0 and (name := self.settings.demos):
-                demos = load_demos(name, self.task, self.shapes.columns, self.reward_function, self.reward_check)
+                demos = self._packed_recordings(f"the dataset {name}", read_dataset(name, self.task))
         return self.world.broadcast(demos)
+
+    def _packed_recordings(self, name: str, episodes: list[Episode]) -> list[Packed]:
+        return packed_recordings(
+            name, episodes, self.task, self.shapes.columns, self.reward_function, self.reward_check
+        )
 
     def _count_moved(self, episodes: list[Episode]) -> None:
         moved = sum(travel(episode) > self.settings.length_scale for episode in episodes)

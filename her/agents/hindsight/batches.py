@@ -1,7 +1,9 @@
 """Turns replay into a cycle's batches: relabelled, normalised and packed into one tensor."""
 
+import functools
 import itertools
 import math
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,19 +17,20 @@ from her.exploration.reach import EffectorColumns, ReachFirst
 from her.exploration.read_out import ReadOut
 from her.networks.normaliser import Normaliser
 from her.policies.inputs import InputRecipe
+from her.policies.observations import Observations
 from her.replay import preferences
 from her.replay.hindsight import Hindsight, RewardFunction, Transitions
 from her.replay.store import Columns, ReplayBuffer
 from her.replay.view import Replay, uniform
 from her.robots.mirror import Mirror
 
-_PIECE = 4096  # samples
+_PIECE, _IMAGE_PIECE = 4096, 512  # samples
 
 
 class BatchLayout:
     """The columns of a batch. Each input is followed by room for an action, so the critic needs no copy."""
 
-    def __init__(self, inputs: int, actions: int, state: int = 0) -> None:
+    def __init__(self, inputs: int, actions: int, state: int = 0, images: int = 0) -> None:
         self.input_size = inputs
         self.action_size = actions
         self.state_size = state  # the inputs that come from the observation
@@ -36,7 +39,8 @@ class BatchLayout:
         self.inputs, self.action, self.next_inputs, self.next_action, self.reward, self.discount = spans
         self.pair = slice(0, self.action.stop)
         self.next_pair = slice(self.next_inputs.start, self.next_action.stop)
-        self.width = self.discount.stop
+        self.frames = slice(self.discount.stop, self.discount.stop + 2 * images)  # their numbers: now, and next
+        self.width = self.frames.stop
 
 
 class Shapes:
@@ -45,7 +49,10 @@ class Shapes:
     def __init__(self, task: Task, settings: HindsightSettings) -> None:
         observation, goal = (math.prod(task.shapes[key]) for key in ("observation", "desired_goal"))
         actions = math.prod(task.actions.shape)
-        self.columns = Columns(observation, goal, actions)
+        self.observation_spec = spec = task.observation_spec
+        self.camera = task.camera
+        self.columns = Columns(observation, 1 if spec.image_goals else goal, actions, list(spec.images))
+        goal *= not spec.image_goals
         self.recipe = InputRecipe(
             settings.goal_input, settings.observation_clip, settings.normalised_clip, settings.max_turn
         )
@@ -53,10 +60,10 @@ class Shapes:
         self.reach = self.read_out = None
         if columns := settings.effector_columns(goal):
             effector = EffectorColumns(columns, settings.length_scale, settings.reach_distance)
-            self.reach = ReachFirst(effector, observation)
+            self.reach = ReachFirst(effector, observation, self.features - observation)
         elif settings.learn_effector:
             self.read_out = ReadOut(observation, goal, actions, settings.length_scale, settings.rest_tolerance)
-            self.reach = ReachFirst(self.read_out, observation)
+            self.reach = ReachFirst(self.read_out, observation, self.features - observation)
         self.preferences = []
         if settings.moved_redraws:
             self.preferences.append(preferences.moved(settings.moved_redraws, settings.length_scale))
@@ -66,7 +73,8 @@ class Shapes:
         state_floor = settings.min_std if settings.state_min_std is None else settings.state_min_std
         self.min_std = [state_floor] * observation + [settings.min_std] * (self.features - observation)
         self.mirror = Mirror(task.env, self.columns) if settings.mirror else None
-        self.layout = BatchLayout(self.features + (self.reach.extra_inputs if self.reach else 0), actions, observation)
+        inputs = self.features + (self.reach.extra_inputs if self.reach else 0)
+        self.layout = BatchLayout(inputs, actions, observation, len(spec.images))
 
 
 class Batches:
@@ -85,11 +93,16 @@ class Batches:
         self.normaliser = Normaliser(shapes.features, shapes.min_std, store.device, whitened)
         self._settings = settings
         self._shapes = shapes
-        self.hindsight = Hindsight(
-            reward_function, parts.strategy, settings.relabel_k, settings.real_goal_share, settings.goal_noise
+        spec = shapes.observation_spec
+        goal_image = spec.shapes["desired_goal"] if spec.image_goals else None
+        self._piece = _IMAGE_PIECE if goal_image else _PIECE
+        self._most_for_normaliser = _IMAGE_PIECE if goal_image else sys.maxsize
+        relabelling = functools.partial(
+            Hindsight, reward_function, parts.strategy, settings.relabel_k, goal_image=goal_image
         )
+        self.hindsight = relabelling(settings.real_goal_share, settings.goal_noise)
         # Never another episode's goal: the action shown was not meant for it.
-        self.demo_hindsight = Hindsight(reward_function, parts.strategy, settings.relabel_k, 0)
+        self.demo_hindsight = relabelling(0)
         self._sampler = parts.sampler or self._preferring
         self._sampled: list[np.ndarray] = []  # the steps of the latest batches
 
@@ -99,11 +112,12 @@ class Batches:
 
     def newest_features(self, steps: int, rng: np.random.Generator) -> Tensor:
         """A relabelled sample of the newest steps, for the normaliser: it must know hindsight goals too."""
-        return self._features(self.hindsight.relabel(self.store, self.store.draw(steps, rng, newest=steps), rng).now)
+        draw = self.store.draw(min(steps, self._most_for_normaliser), rng, newest=steps)
+        return self._features(self.hindsight.relabel(self.store, draw, rng).now)
 
     def demo_features(self, rng: np.random.Generator) -> Tensor:
         assert self.demos
-        draw = self.demos.draw(min(self.demos.steps, 100_000), rng)
+        draw = self.demos.draw(min(self.demos.steps, self._most_for_normaliser, 100_000), rng)
         return self._features(self.demo_hindsight.relabel(self.demos, draw, rng).now)
 
     def sample(self, updates: int, rng: np.random.Generator) -> Tensor:
@@ -117,7 +131,7 @@ class Batches:
         self._sampled.clear()
         batches = torch.empty(updates, size, layout.width, device=self.store.device)
         # In pieces, so that the intermediate tensors stay small.
-        for part in batches.split(max(_PIECE // size, 1) if batches.is_cpu else updates):
+        for part in batches.split(max(self._piece // size, 1) if batches.is_cpu else updates):
             self._sampled.append(self._sampler(Replay(self.store), len(part) * (size - reaching - shown), rng))
             draw = self.store.at(self._sampled[-1])
             self._fill(part[:, reaching : size - shown], self.hindsight.relabel(self.store, draw, rng))
@@ -131,6 +145,17 @@ class Batches:
                 aid.aim_(packed[:, layout.next_inputs], steps.after, point)
                 part[:, :reaching] = packed.unflatten(0, (len(part), -1))
         return batches
+
+    def images(self, numbers: np.ndarray) -> Observations:
+        """Each image [batch_size, ...], for a batch's numbers of frames [batch_size, images]."""
+        spec = self._shapes.observation_spec
+        own = len(numbers) - self._settings.demo_samples
+        images = {}
+        for key, column in zip(spec.images, numbers.T, strict=True):
+            images[key] = self.store.images(column[:own], spec.shapes[key])
+            if self.demos:
+                images[key] = np.concatenate([images[key], self.demos.images(column[own:], spec.shapes[key])])
+        return images
 
     def set_errors(self, errors: Tensor) -> None:
         """Takes the TD errors [updates, batch_size] of the latest batches."""
@@ -152,6 +177,8 @@ class Batches:
     def _features(self, rows: Tensor) -> Tensor:
         columns = self._shapes.columns
         parts = rows[:, columns.observation], rows[:, columns.achieved], rows[:, columns.desired]
+        if self._shapes.observation_spec.image_goals:  # their columns hold only numbers of frames
+            parts = parts[0], rows[:, :0], rows[:, :0]
         return self._shapes.recipe.features(torch, *parts)
 
     def _packed(self, steps: Transitions) -> Tensor:
@@ -164,6 +191,8 @@ class Batches:
         packed[:, layout.action] = steps.now[:, shapes.columns.action]
         packed[:, layout.reward] = steps.reward[:, None]
         packed[:, layout.discount] = ~steps.terminal[:, None] * (self._settings.gamma or 0.0)
+        if frames := shapes.columns.frames:
+            packed[:, layout.frames] = torch.cat([steps.now[:, frames], steps.after[:, frames]], 1)
         return packed
 
 

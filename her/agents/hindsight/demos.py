@@ -1,11 +1,11 @@
-"""Readies a dataset's episodes for a replay of their own."""
+"""Readies a dataset's episodes for replay, and keeps demonstrations in one of their own."""
 
 import numpy as np
 import torch
 
+from her.envs.rollout import Episode
 from her.envs.task import Task
 from her.errors import InputError
-from her.replay.datasets import read_dataset
 from her.replay.hindsight import RewardFunction
 from her.replay.store import Columns, Packed, ReplayBuffer, unpack
 from her.rewards.check import RewardCheck
@@ -14,16 +14,20 @@ from her.storage import State
 _PREFIX = "demos."
 
 
-def load_demos(
-    name: str, task: Task, columns: Columns, reward_function: RewardFunction, reward_check: RewardCheck | None
+def packed_recordings(
+    name: str,
+    episodes: list[Episode],
+    task: Task,
+    columns: Columns,
+    reward_function: RewardFunction,
+    reward_check: RewardCheck | None,
 ) -> list[Packed]:
-    episodes = read_dataset(name, task)
     if reward_check:
         try:
             checked = reward_check.check(episodes, recorded=True)
         except InputError as error:
             raise InputError(
-                f"The rewards in the dataset {name} are not those of {task.name}. Record it on this task, "
+                f"The rewards in {name} are not those of {task.name}. Record it on this task, "
                 f"with its infos if the reward reads them. In detail: {error}"
             ) from error
         return [reward_check.packed(one, columns) for one in checked]

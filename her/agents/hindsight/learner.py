@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from her.agents.hindsight.settings import HindsightSettings
 from her.networks import custom
+from her.networks.cloning import cloning_loss
 from her.networks.mlp import Mlp
 from her.policies.custom_actor import Sizes
 
@@ -75,8 +76,12 @@ class Learner:
         return (batch.reward + batch.discount * next_values).clamp(*self.bounds)
 
     def action_costs(self, batch: Batch, action: Tensor) -> Tensor:
-        """The action penalty, and the cloning loss on the batch's demonstrations."""
+        """The action penalty, and the cloning losses: offline on all samples, and on demonstrations."""
         costs = self.settings.action_penalty * action.square().mean()
+        if self.settings.data_weight:
+            with torch.no_grad():
+                value = self.value(batch.inputs, batch.action)
+            costs = costs + self.settings.data_weight * cloning_loss(action, batch.action, value)
         if count := self.settings.demo_samples:  # the batch's last rows
             inputs = batch.inputs[-count:]
             shown = batch.action[-count:]

@@ -11,6 +11,7 @@ import numpy as np
 from her.agents.hindsight.settings import MOST_AUTO_UPDATES, HindsightSettings
 from her.envs.batch import StockEnvs
 from her.envs.task import Task, own_wrappers
+from her.exploration import scale
 from her.exploration.probe import Findings
 from her.exploration.scale import rounded
 from her.robots import mirror
@@ -34,9 +35,7 @@ def settings_for(found: Findings, task: Task, episodes_per_cycle: int, stated: M
     length = stated.get("length_scale", found.length_scale)
     values: dict[str, Any] = {"length_scale": length, "rest_tolerance": found.rest_tolerance}
     if "min_std" not in stated:
-        # Only the goal is known to be in these units: the observation may hold angles too.
-        values["min_std"] = rounded(0.2 * min(length, found.threshold or length / 5))
-        values["state_min_std"] = 0.0
+        values |= _floors(length, found.threshold)
     if found.reward_span and not _USUAL_REWARDS[0] < found.reward_span < _USUAL_REWARDS[1]:
         values["reward_scale"] = 10.0 ** round(math.log10(0.5 / found.reward_span))
     # A dense reward has more to teach in each step, and its policy more to gain from a long average.
@@ -74,12 +73,48 @@ def settings_for(found: Findings, task: Task, episodes_per_cycle: int, stated: M
     return values
 
 
+def settings_for_images(task: Task) -> dict[str, Any]:
+    """These go over the probe's. An update on images is dear, and so is a stored step."""
+    spec = task.observation_spec
+    if not spec.images:
+        return {}
+    steps = max(round(200 / task.horizon), 1) * task.horizon
+    values: dict[str, Any] = {"batch_size": 64, "replay_size": max(100_000, task.horizon), "learn_effector": False}
+    values |= {"updates_per_cycle": min(max(steps // 2, 1), MOST_AUTO_UPDATES), "whiten": False}
+    if spec.image_goals:
+        values = (
+            _COMMON | values | {"probe": False, "goal_input": "none", "gamma": _discount(_LOOK_AHEAD * task.horizon)}
+        )
+    return values
+
+
+def settings_for_recordings(task: Task) -> dict[str, Any]:
+    """An offline run cannot probe, so it measures its lengths on the data."""
+    values = _COMMON | {"probe": False, "gamma": _discount(_LOOK_AHEAD * task.horizon), "batch_size": 256}
+    values["action_penalty"] = 0  # cloning restrains the actions
+    if task.observation_spec.form != "goal" or task.observation_spec.image_goals or task.unscored:
+        return values
+    distance = scale.goal_distance(task.recorded)
+    threshold = scale.success_threshold(task, task.recorded[0], distance)
+    length = scale.length_scale(threshold, distance)
+    return values | {"length_scale": length, "moved_redraws": 3} | _floors(length, threshold)
+
+
+def _floors(length: float, threshold: float | None) -> dict[str, float]:
+    # Only the goal is known to be in these units: the observation may hold angles too.
+    return {"min_std": rounded(0.2 * min(length, threshold or length / 5)), "state_min_std": 0.0}
+
+
 def _discount(steps: float) -> float:
     return round(min(max(1 - 1 / steps, 0.9), 0.99), 4)
 
 
 def invalid_aids(settings: HindsightSettings, task: Task) -> dict[str, tuple[Any, str]]:
     """The aids in these settings that a wrapper has made wrong: the value that turns each off, and the reason."""
+    if task.camera:
+        needed = {"mirror": False, "goal_input": "difference", "max_turn": None, "observation_clip": None}
+        reason = "the actor sees through a camera"
+        return {name: (value, reason) for name, value in needed.items() if getattr(settings, name) != value}
     if not (task.robot_id and own_wrappers(task.env)):
         return {}
     invalid: dict[str, tuple[Any, str]] = {}
@@ -94,9 +129,10 @@ def invalid_aids(settings: HindsightSettings, task: Task) -> dict[str, tuple[Any
 
 def _plays_as_bare(task: Task) -> bool:
     """Whether the wrapped task plays a random episode just as the bare one does."""
-    if task.observation_spec.form != "goal" or task.observation_spec.sources or not mirror.applies_to(task.env):
+    spec = task.observation_spec
+    if spec.form != "goal" or spec.sources or spec.images or not mirror.applies_to(task.env):
         return False
-    with contextlib.closing(StockEnvs(lambda: gym.make(task.env.unwrapped.spec), 1, task.observation_spec)) as bare:
+    with contextlib.closing(StockEnvs(lambda: gym.make(task.env.unwrapped.spec), 1, spec)) as bare:
         (wrapped,) = task.random_episodes(1, min(task.horizon, 20))
         if not all(map(task.env.unwrapped.action_space.contains, wrapped.actions)):
             return False

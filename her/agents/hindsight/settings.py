@@ -9,12 +9,14 @@ from her import plugins
 from her.envs import fit
 from her.envs.task import Task
 from her.errors import InputError
+from her.networks.cloning import DATA_WEIGHT
 from her.policies.inputs import GoalInput
 from her.replay.hindsight import Strategy
 from her.robots import mirror
 from her.settings import setting
 
 MOST_AUTO_UPDATES = 500
+_MOST_FRAMES = 2**24  # replay holds their numbers as float32
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,9 @@ class HindsightSettings:
     min_std: float = setting(0.01, "floor of the normaliser's standard deviations", above=0)
     state_min_std: float | None = setting(None, "that floor for the observation's columns; auto is min_std", low=0)
     whiten: bool = setting(False, "decorrelate the observation's columns, for those that mix large and small things")
+    image_shift: int | None = setting(
+        None, "images: shift them at random by up to this many pixels; auto is a side's 32nd", low=0, high=100
+    )
     noise: float = setting(0.2, "Gaussian exploration noise, in half action ranges", low=0)
     random_actions: float = setting(0.2, "share of uniformly random actions in training", low=0, high=1)
     effector: list[int] | None = setting(
@@ -90,6 +95,9 @@ class HindsightSettings:
     demos: str | None = setting(None, "a Minari dataset to learn from, by id or folder", unset="off")
     demo_share: float = setting(0.2, "demos: their share of each batch", above=0, high=0.9)
     cloning_weight: float = setting(5.0, "demos: weight of the cloning loss", low=0)
+    data_weight: float | None = setting(
+        None, "weight of cloning every sample's action, for each unit of Q; auto is 0.4 offline, else 0", low=0
+    )
     init_from: str | None = setting(None, "a trained policy to start from", unset="off")
     actor_delay: int | None = setting(
         None, "updates before the actor's first; auto is 2000 with init_from, else 0", low=0
@@ -146,6 +154,8 @@ class HindsightSettings:
         """Checks these settings against the task and fills in what depends on its horizon."""
         fit.require(task, "Hindsight", actions="continuous", goals=True)
         observation, goal = (math.prod(task.shapes[key]) for key in ("observation", "desired_goal"))
+        if task.recorded and self.probe:
+            raise InputError("The probe plays the task, and a run on a dataset does not. Leave out --probe.")
         if self.replay_size < task.horizon:
             raise InputError(f"replay_size must be at least {task.horizon}, to hold one episode of {task.name}.")
         if self.return_min is not None and self.return_max is not None and self.return_min >= self.return_max:
@@ -171,16 +181,37 @@ class HindsightSettings:
             raise InputError(
                 f"mirror needs the observations of a Fetch task with an object. Turn it off for {task.name}."
             )
+        spec = task.observation_spec
+        if spec.images:
+            self._require_fit_for_images(task)
         if self.reach_samples + self.demo_samples >= self.batch_size:
             raise InputError("demo_share and reach_share leave no room in a batch. Lower them, or raise batch_size.")
         # A fresh critic would undo a trained actor, so it first learns what that actor is worth.
         delay = (2000 if self.init_from else 0) if self.actor_delay is None else self.actor_delay
+        shift = max((-(-sorted(spec.shapes[key])[-2] // 32) for key in spec.images), default=0)
         return dataclasses.replace(
             self,
             actor_delay=delay,
+            image_shift=shift if self.image_shift is None else self.image_shift,
+            data_weight=(DATA_WEIGHT if task.recorded else 0.0) if self.data_weight is None else self.data_weight,
             gamma=min(1 - 1 / task.horizon, 0.99) if self.gamma is None else self.gamma,
             episodes_per_cycle=self.episodes_per_cycle or max(round(200 / task.horizon), 1),
         )
+
+    def _require_fit_for_images(self, task: Task) -> None:
+        needed: dict[str, Any] = {"mirror": False}
+        if task.camera:  # these would mix what the actor must not see into what it does
+            needed |= {"whiten": False, "goal_input": "difference", "observation_clip": None}
+        if task.observation_spec.image_goals:  # these measure between goals
+            needed |= {"probe": False, "goal_input": "none", "goal_noise": 0, "moved_redraws": 0, "lift_redraws": 0}
+            needed |= {"effector": None, "gripper_index": None, "learn_effector": False}
+        if wrong := [name for name, value in needed.items() if getattr(self, name) != value]:
+            raise InputError(
+                f"{wrong[0]} = {getattr(self, wrong[0])} cannot work with {task.name}'s images. Leave it out."
+            )
+        most = _MOST_FRAMES // (2 * len(task.observation_spec.images))
+        if self.replay_size > most:
+            raise InputError(f"With {task.name}'s images, replay_size must be at most {most:,}. Lower it.")
 
     def _require_room_between_clips(self, task: Task) -> None:
         """One clip alone can meet the automatic other one, which is 0 for rewards of one sign."""

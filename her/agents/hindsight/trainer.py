@@ -1,7 +1,9 @@
 """A learning rank's side of the cycle: replay, the normaliser, the updates and the averaged actor."""
 
 import copy
+import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,15 +13,17 @@ from her.agents.hindsight.batches import Batches, Shapes, return_bounds
 from her.agents.hindsight.learner import Learner
 from her.agents.hindsight.settings import HindsightSettings
 from her.agents.hindsight.updates import Updates
+from her.agents.hindsight.vision import Sight
 from her.agents.hindsight.warm_start import warm_start
 from her.engine.context import Context
 from her.engine.flat import FlatParameters, copy_buffers, named_buffers
 from her.envs.task import Task
 from her.errors import InputError
 from her.networks import custom
-from her.networks.mlp import Mlp
 from her.policies.goal_policy import GoalPolicy
+from her.policies.pixel_policy import PixelPolicy, without_state
 from her.replay.store import Packed
+from her.seeding import Purpose, stream
 from her.storage import State
 
 
@@ -34,7 +38,10 @@ class Trainer:
         context: Context,
     ) -> None:
         self.batches = batches
-        self.updates = Updates(learner, settings, shapes.layout, context)
+        self._sight = None
+        if shapes.observation_spec.images:
+            self._sight = Sight(shapes, settings, stream(context.seed, Purpose.WEIGHTS, 1), context.device)
+        self.updates = Updates(learner, settings, shapes.layout, context, self._sight)
         self.learner = self.updates.learner
         self.reward_range: tuple[float, ...] = (0.0, 0.0)
         self._settings = settings
@@ -42,11 +49,13 @@ class Trainer:
         self._shapes = shapes
         self._context = context
         self._group = context.group
-        self._average_actor = self.learner.actor
+        # The actor, and what it sees through.
+        self._latest: list[Any] = [self.learner.actor, *([self._sight.online] if self._sight else [])]
+        self._averaged = self._latest
         self._average: FlatParameters | None = None
         if settings.average_share:
-            self._average_actor = copy.deepcopy(self.learner.actor)
-            self._average = FlatParameters([self._average_actor], context.device)
+            self._averaged = copy.deepcopy(self._latest)
+            self._average = FlatParameters(self._averaged, context.device)
 
     def take(self, episodes: Sequence[Packed], rng: np.random.Generator) -> None:
         """Stores new episodes and lets all learners' normalisers see them."""
@@ -66,6 +75,8 @@ class Trainer:
 
     def start_from(self, policy: GoalPolicy) -> None:
         warm_start(self.learner.actor, self.batches.normaliser, policy)
+        if self._sight and isinstance(policy, PixelPolicy):
+            self._sight.online.start_from(policy)
         self.updates.move_targets(kept=0)
         self._average_in(1)
 
@@ -73,7 +84,9 @@ class Trainer:
         """Makes `count` updates, after `done` earlier ones. Returns this rank's metrics."""
         settings = self._settings
         with self._group.together():
-            batches = self.batches.sample(count, rng).to(self._context.device)
+            batches = self.batches.sample(count, rng)
+        show = functools.partial(self._show, batches[..., self._shapes.layout.frames]) if self._sight else None
+        batches = batches.to(self._context.device)
         self._widen_reward_range(*batches[..., self._shapes.layout.reward].aminmax())
         automatic = return_bounds(self.reward_range, settings.gamma or 0.0, self._task.horizon)
         given = zip((settings.return_min, settings.return_max), automatic, strict=True)
@@ -85,9 +98,9 @@ class Trainer:
                 "Set both around that range, or leave them out."
             )
         self.learner.bounds.copy_(torch.tensor([low, high]))
-        metrics = self.updates.learn(batches, done)
+        metrics = self.updates.learn(batches, done, show)
         if self.batches.store.tracks_errors:
-            self.batches.set_errors(self.updates.errors(batches))
+            self.batches.set_errors(self.updates.errors(batches, show))
         self._average_in(1 / max(settings.average_share * cycle, 1))
         metrics["mean_q"] /= settings.reward_scale
         return metrics | self.batches.diagnostics()
@@ -98,22 +111,22 @@ class Trainer:
 
     def policy(self, averaged: bool) -> GoalPolicy:
         normaliser = self.batches.normaliser
-        actor = self._average_actor if averaged else self.learner.actor
+        actor, *vision = self._averaged if averaged else self._latest
         mean, std = (tensor.cpu().numpy() for tensor in normaliser.mean_and_std())
         matrix = normaliser.whitening()
         whitening = None if matrix is None else matrix.cpu().numpy()
-        fields = self._task.observation_spec, self._task.action_spec, self._shapes.recipe, mean, std
-        if name := self._settings.actor:
-            saved = custom.saved_actor(actor, name, self._settings.actor_kwargs, self.learner.actor_sizes)
-            return GoalPolicy(*fields, [], whitening, saved)
-        assert isinstance(actor, Mlp)
-        return GoalPolicy(*fields, actor.arrays(), whitening)
+        spec = without_state(self._task.observation_spec) if self._task.camera else self._task.observation_spec
+        name = self._settings.actor
+        saved = custom.saved_actor(actor, name, self._settings.actor_kwargs, self.learner.actor_sizes) if name else None
+        layers = [] if name else actor.arrays()
+        fields = spec, self._task.action_spec, self._shapes.recipe, mean, std, layers, whitening, saved
+        return PixelPolicy(*fields, **vision[0].arrays()) if vision else GoalPolicy(*fields)
 
     def tensors(self) -> State:
         """Everything to save, to be read or overwritten in place."""
         tensors = self.updates.tensors() | {"normaliser": self.batches.normaliser.moments}
         if self._average:
-            tensors |= {"average_actor": self._average.values} | named_buffers("average", [self._average_actor])
+            tensors |= {"average_actor": self._average.values} | named_buffers("average", self._averaged)
         if self._settings.whiten:
             tensors["normaliser_products"] = self.batches.normaliser.products
         return tensors
@@ -122,9 +135,15 @@ class Trainer:
     def _average_in(self, weight: float) -> None:
         """Moves the averaged actor this far towards the actor."""
         if self._average:
-            for average, latest in zip(self._average_actor.parameters(), self.learner.actor.parameters(), strict=True):
-                average.lerp_(latest, weight)
-            copy_buffers([self.learner.actor], [self._average_actor])
+            for averaged, latest in zip(self._averaged, self._latest, strict=True):
+                for average, parameter in zip(averaged.parameters(), latest.parameters(), strict=True):
+                    average.lerp_(parameter, weight)
+            copy_buffers(self._latest, self._averaged)
+
+    def _show(self, frames: Tensor, number: int, rng: np.random.Generator) -> None:
+        assert self._sight
+        now, after = (self.batches.images(half.numpy()) for half in frames[number].chunk(2, 1))
+        self._sight.load(now, after, rng)
 
     def _widen_reward_range(self, low: Tensor | float, high: Tensor | float) -> None:
         lows, highs = zip(self.reward_range, *self._group.allgather((float(low), float(high))), strict=True)

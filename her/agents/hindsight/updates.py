@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from her.agents.hindsight.batches import BatchLayout
 from her.agents.hindsight.fast_ddpg import FastDdpg
 from her.agents.hindsight.learner import Batch, Learner
 from her.agents.hindsight.settings import HindsightSettings
+from her.agents.hindsight.vision import Sight
 from her.engine.context import Context
 from her.engine.flat import FlatAdam, FlatParameters, copy_buffers, named_buffers
 from her.engine.graphs import prepared
@@ -19,19 +21,34 @@ from her.networks.custom import seeded_torch
 from her.policies.custom_actor import Sizes
 from her.seeding import Purpose, stream
 
+Show = Callable[[int, np.random.Generator], None]  # loads the images of the batch with this number
+
 
 class Updates:
-    def __init__(self, kind: type[Learner], settings: HindsightSettings, layout: BatchLayout, context: Context) -> None:
+    def __init__(
+        self,
+        kind: type[Learner],
+        settings: HindsightSettings,
+        layout: BatchLayout,
+        context: Context,
+        sight: Sight | None = None,
+    ) -> None:
         self._settings = settings
         self._layout = layout
         self._context = context
         hidden = (settings.hidden_size,) * settings.hidden_layers
-        sizes = Sizes(layout.input_size, layout.action_size, layout.state_size, hidden)
+        self._sight = sight
+        added = sight.online.added_inputs if sight else 0
+        sizes = Sizes(added + layout.input_size, layout.action_size, added + layout.state_size, hidden)
         with seeded_torch(stream(context.seed, Purpose.TORCH), context.device):
             self.learner = learner = kind(settings, sizes, stream(context.seed, Purpose.WEIGHTS), context.device)
         # The critics come first, so an update without the actor touches a prefix of each flat buffer.
         self._modules = [learner.critics, nn.ModuleList([learner.actor, learner.extra])]
         self._targets = [learner.target_critics, nn.ModuleList([learner.target_actor, copy.deepcopy(learner.extra)])]
+        if sight:
+            sight.online.attach(learner)
+            self._modules[0] = nn.ModuleList([learner.critics, sight.online])
+            self._targets[0] = nn.ModuleList([learner.target_critics, sight.target])
         self.online = FlatParameters(self._modules, context.device)
         self.target = FlatParameters(self._targets, context.device)
         self.adam = FlatAdam(self.online, settings.learning_rate)
@@ -43,7 +60,7 @@ class Updates:
         self.batch = zeros(settings.batch_size, layout.width)
         self._noise = zeros(2, settings.batch_size, layout.action_size)
         self._sums = zeros(3)  # the critic's loss, Q and the actor's loss
-        self.fast = FastDdpg.for_networks(learner, layout, self.batch)
+        self.fast = None if sight else FastDdpg.for_networks(learner, layout, self.batch)
         if context.device.type != "meta":
             self._try_losses()
         gradients = self.fast.gradients if self.fast else self._autograd
@@ -60,7 +77,7 @@ class Updates:
         self._context.group.mean_(self.online.grads[: self.online.ends[with_actor]])
         self.steps[with_actor]()
 
-    def learn(self, batches: Tensor, done: int) -> dict[str, float]:
+    def learn(self, batches: Tensor, done: int, show: Show | None = None) -> dict[str, float]:
         """One update for each batch, after `done` earlier ones. Returns the mean losses."""
         context = self._context
         count = len(batches)
@@ -71,6 +88,8 @@ class Updates:
             noises = torch.from_numpy(rng.standard_normal((count, *self._noise.shape), np.float32)).to(batches.device)
         with seeded_torch(rng, context.device):  # for dropout and the like
             for number, (with_actor, move_targets) in enumerate(schedule):
+                if show:
+                    show(number, rng)
                 self.update(batches[number], with_actor, None if noises is None else noises[number])
                 if move_targets:
                     self.move_targets(self._settings.polyak)
@@ -84,13 +103,15 @@ class Updates:
         self.target.values.lerp_(self.online.values, 1 - kept)
 
     @torch.no_grad()
-    def errors(self, batches: Tensor) -> Tensor:
+    def errors(self, batches: Tensor, show: Show | None = None) -> Tensor:
         """Each sample's absolute TD error [updates, batch_size], under the networks as they are now."""
         learner = self.learner
         errors = []
         for module in self._modules:
             module.eval()
-        for rows in batches:
+        for number, rows in enumerate(batches):
+            if show:
+                show(number, np.random.default_rng(number))
             batch = self._named(rows, self._noise[0])
             next_action = learner.actor(batch.next_inputs)[:, : self._layout.action_size].tanh()
             target = learner.backed_up(batch, learner.value(batch.next_inputs, next_action))
@@ -106,11 +127,12 @@ class Updates:
 
     def _autograd(self, with_actor: bool) -> None:
         self.online.grads.zero_()
-        loss, value = self.learner.critic_loss(self._named(self.batch, self._noise[0]))
-        loss.backward(inputs=self._trained[0])
+        batch = self._named(self.batch, self._noise[0])
+        loss, value = self.learner.critic_loss(batch)
+        (loss + self._sight.online.loss(batch.inputs) if self._sight else loss).backward(inputs=self._trained[0])
         self._sums[:2] += torch.stack([loss, value]).detach()
         if with_actor:
-            loss = self.learner.actor_loss(self._named(self.batch, self._noise[1]))
+            loss = self.learner.actor_loss(batch._replace(inputs=batch.inputs.detach(), noise=self._noise[1]))
             loss.backward(inputs=self._trained[1])
             self._sums[2] += loss.detach()
 
@@ -118,7 +140,8 @@ class Updates:
         layout = self._layout
         spans = layout.inputs, layout.action, layout.next_inputs, layout.reward, layout.discount
         inputs, action, next_inputs, reward, discount = (rows[:, span] for span in spans)
-        return Batch(inputs, action, next_inputs, reward, discount, noise)
+        batch = Batch(inputs, action, next_inputs, reward, discount, noise)
+        return self._sight.seen(batch) if self._sight else batch
 
     def _take_sums(self) -> list[float]:
         sums = self.fast.take_sums() if self.fast else self._sums.tolist()

@@ -1,0 +1,64 @@
+"""The policy of the hindsight algorithms on a task with images."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from her.policies.convolutions import Encoder
+from her.policies.goal_policy import GoalPolicy
+from her.policies.observations import READINGS, Observations, ObservationSpec
+from her.policies.policy import Layers, layers_state, saved_layers, through
+from her.storage import State
+
+SEEN_KEYS = (READINGS, "desired_goal")  # beside a camera's image
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PixelPolicy(GoalPolicy):
+    """The actor takes the images' features, and then the usual inputs.
+
+    With a camera it takes an estimate of the usual inputs, made from those features, the readings and the goal.
+    """
+
+    KIND = "pixel-actor"
+
+    encoders: list[Encoder] = field(default_factory=list)
+    estimator: Layers = field(default_factory=list)
+    seen: list[int] = field(default_factory=list)  # with a camera: where the readings and the goal are among the inputs
+
+    @property
+    def format_version(self) -> int:
+        return 2
+
+    @property
+    def takes_all_inputs(self) -> bool:
+        return bool(self.origin.get("all_inputs", True))
+
+    def inputs(self, observations: Observations) -> np.ndarray:
+        features = [encoder(observations) for encoder in self.encoders]
+        if not self.estimator:
+            return np.concatenate([*features, super().inputs(observations)], 1)
+        seen = np.concatenate([self.observation_spec.encoded(key, observations[key]) for key in SEEN_KEYS], 1)
+        seen = self.recipe.normalise_(np, seen, self.mean[self.seen], self.std[self.seen])
+        limit = self.recipe.normalised_clip
+        return through(self.estimator, np.concatenate([*features, seen], 1)).clip(-limit, limit)
+
+    def state(self) -> State:
+        state = super().state() | self.observation_spec.state() | layers_state(self.estimator, "estimator.")
+        for index, encoder in enumerate(self.encoders):
+            state |= encoder.state(f"encoder.{index}.")
+        return state | {"encoders": len(self.encoders), "seen": self.seen}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        encoders = [Encoder.from_state(state, f"encoder.{index}.") for index in range(state["encoders"])]
+        own = {"encoders": encoders, "estimator": saved_layers(state, "estimator."), "seen": state["seen"]}
+        return dataclasses.replace(super().from_state(state), **own)
+
+
+def without_state(spec: ObservationSpec) -> ObservationSpec:
+    """What a policy may see of a task with a camera."""
+    shapes = {key: shape for key, shape in spec.shapes.items() if key in SEEN_KEYS or key in spec.images}
+    return ObservationSpec("dict", shapes, images=spec.images)

@@ -1,0 +1,106 @@
+"""Gives a Fetch or Hand task a camera, for a policy that must not see the object's state."""
+
+import copy
+import importlib
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from her.policies.observations import READINGS
+
+IMAGE = "image"
+
+# Where each camera looks from. Fetch's is steep, so that the gripper rarely hides the block.
+_VIEWS = {
+    "FetchReach": {"distance": 0.75, "azimuth": 150.0, "elevation": -25.0, "lookat": [1.34, 0.75, 0.56]},
+    "FetchSlide": {"distance": 1.6, "azimuth": 180.0, "elevation": -55.0, "lookat": [1.35, 0.75, 0.42]},
+    "Fetch": {"distance": 0.8, "azimuth": 180.0, "elevation": -42.0, "lookat": [1.36, 0.75, 0.47]},
+    "Hand": {"distance": 0.35, "azimuth": 55.0, "elevation": -35.0, "lookat": [1.0, 0.88, 0.17]},
+}
+# The Hand's goal, the axes of Fetch's controller, and two small parts of its base that hold half of its triangles.
+_UNDRAWN_BODIES = ("target", "robot0:mocap", "robot0:estop_link", "robot0:laser_link")
+_UNDRAWN_GROUP = 5
+_contexts: dict[tuple[str, int], tuple[Any, Any]] = {}  # a task's copies share one, since it holds all the meshes
+
+
+class Camera(gym.ObservationWrapper):
+    """Adds `image`, and the `readings` that the robot has of itself. `observation` stays, for the critic alone."""
+
+    def __init__(self, env: gym.Env, size: int, backend: str) -> None:
+        import mujoco
+
+        super().__init__(env)
+        robot: Any = env.unwrapped
+        self._robot = robot
+        self._size = size
+        model = robot.model
+        name = robot.spec.id
+        space: Any = env.observation_space
+        self.readings = _own_columns(self._robot, space["observation"].shape[0])
+        added: dict[str, gym.Space] = {
+            READINGS: gym.spaces.Box(-np.inf, np.inf, (len(self.readings),), np.float64),
+            IMAGE: gym.spaces.Box(0, 255, (size, size, 3), np.uint8),
+        }
+        self.observation_space = gym.spaces.Dict(dict(space.items()) | added)
+
+        self._view = mujoco.MjvCamera()
+        for key, value in next(view for start, view in _VIEWS.items() if name.startswith(start)).items():
+            setattr(self._view, key, value)
+        # Hindsight changes the goal, and a marker in the picture would contradict it. Fetch's is a site.
+        self._options = mujoco.MjvOption()
+        self._options.sitegroup[:] = 0
+        bodies = [model.body(body) for body in model.geom_bodyid]
+        self._undrawn = [geom for geom, body in enumerate(bodies) if body.name in _UNDRAWN_BODIES]
+        self._scene = mujoco.MjvScene(model, 1000)
+        for effect in ("SHADOW", "REFLECTION", "SKYBOX", "HAZE"):  # each takes longer than the rest of a frame
+            self._scene.flags[getattr(mujoco.mjtRndFlag, f"mjRND_{effect}")] = False
+        if (name, size) not in _contexts:
+            _contexts[name, size] = _new_context(model, size, backend)
+        self._gl, self._context = _contexts[name, size]
+
+    def observation(self, observation: Any) -> Any:
+        return observation | {READINGS: observation["observation"][self.readings], IMAGE: self._picture()}
+
+    def render(self) -> Any:
+        if viewer := self._robot.mujoco_renderer.viewer:  # it assumes that its context is the only one
+            viewer.make_context_current()
+        return super().render()
+
+    def _picture(self) -> np.ndarray:
+        import mujoco
+
+        model = self._robot.model
+        groups = model.geom_group[self._undrawn]
+        model.geom_group[self._undrawn] = _UNDRAWN_GROUP
+        mujoco.mjv_updateScene(
+            model, self._robot.data, self._options, None, self._view, mujoco.mjtCatBit.mjCAT_ALL, self._scene
+        )
+        model.geom_group[self._undrawn] = groups
+        picture = np.empty((self._size, self._size, 3), np.uint8)
+        frame = mujoco.MjrRect(0, 0, self._size, self._size)
+        self._gl.make_current()
+        mujoco.mjr_render(frame, self._scene, self._context)
+        mujoco.mjr_readPixels(picture, None, frame, self._context)
+        return picture[::-1].copy()
+
+
+def _new_context(model: Any, size: int, backend: str) -> tuple[Any, Any]:
+    import mujoco
+
+    small = copy.copy(model)
+    small.vis.global_.offwidth = small.vis.global_.offheight = size
+    small.vis.quality.shadowsize = small.vis.quality.offsamples = 0  # on a CPU, smoothing triples a frame's time
+    gl = importlib.import_module(f"mujoco.{backend}").GLContext(size, size)
+    gl.make_current()
+    context = mujoco.MjrContext(small, mujoco.mjtFontScale.mjFONTSCALE_50)
+    mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, context)
+    return gl, context
+
+
+def _own_columns(robot: Any, width: int) -> list[int]:
+    """What the robot senses of itself. For FetchReach that leaves out the gripper's position, which is the goal."""
+    if hasattr(robot, "block_gripper"):
+        return [0, 1, 2, 9, 10, *range(20, 25)] if robot.has_object else list(range(3, 10))
+    # The Hand's 24 angles and speeds, the object's 13 numbers, and any touch sensors.
+    return [*range(48), *range(61, width)] if hasattr(robot, "rotation_threshold") else list(range(48))

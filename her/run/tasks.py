@@ -1,0 +1,58 @@
+"""From a run's settings to its task."""
+
+import contextlib
+
+import numpy as np
+
+from her import algos
+from her.engine.comm import Communicator
+from her.envs.task import Factory, Task
+from her.errors import InputError
+from her.run.config import FACTORY, RunSettings
+from her.run.offline import recorded_task
+
+TASK_SETTINGS = ("env", "env_kwargs", "wrapper", "max_episode_steps", "all_inputs", "simulator", "copies", "period")
+
+
+def open_task(settings: RunSettings, factory: Factory | None = None) -> Task:
+    if settings.env == FACTORY and factory is None:
+        raise InputError("This config comes from a run on an environment factory. Name the task with --env.")
+    task = Task(
+        factory or settings.env,
+        settings.env_kwargs,
+        settings.max_episode_steps,
+        settings.simulator == "stock",
+        settings.wrapper,
+        settings.copies,
+        settings.all_inputs,
+        algos.is_hindsight(settings.algo),
+        settings.camera,
+    )
+    if settings.stop_at_success is not None and np.isnan(task.random_episodes(1, task.horizon)[0].success).all():
+        raise InputError(
+            f"stop_at_success needs a success flag, and {task.name} reports none. "
+            "Put is_success in the info of its steps, or leave the setting out."
+        )
+    return task
+
+
+def run_task(settings: RunSettings, factory: Factory | None, world: Communicator, stack: contextlib.ExitStack) -> Task:
+    """With the episodes of its dataset, if it has one. `stack` closes it."""
+    with world.together():
+        if settings.dataset:
+            _require_offline(settings, world)
+        task = stack.enter_context(contextlib.closing(open_task(settings, factory))) if settings.env else None
+    if settings.dataset:
+        return recorded_task(settings.dataset, task, settings.all_inputs, algos.is_hindsight(settings.algo), world)
+    assert task
+    return task
+
+
+def _require_offline(settings: RunSettings, world: Communicator) -> None:
+    if not (algos.is_hindsight(settings.algo) or settings.algo in ("ddpg", "dqn")):
+        raise InputError(f"{settings.algo} cannot learn from a dataset. Use ddpg-her, td3, sac, tqc, ddpg or dqn.")
+    if (settings.learners or world.size) < world.size:
+        raise InputError("A run on a dataset plays no episodes, so every rank learns. Leave out --learners.")
+    for name in ("env_kwargs", "wrapper", "max_episode_steps", "camera", "stop_at_success", "stop_at_return"):
+        if not settings.env and getattr(settings, name) not in (None, [], {}):
+            raise InputError(f"{name} needs a task to evaluate on. Name one with --env, or leave the setting out.")
