@@ -169,3 +169,12 @@ def test_a_version_1_run_still_opens_whole(tmp_path):
     assert resumed.metrics[:2] == rows
     assert set(episodes) < set(saved_episodes(folder))
     assert resumed.metrics[2]["critic_loss"] == pytest.approx(expected["next_critic_loss"], rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["camera", "adaptive"])
+def test_a_stored_policy_of_a_newer_kind_acts_the_same(name):
+    expected = json.loads((TESTS / f"fixtures/policies-v2/{name}.json").read_text())
+    policy = her.load_policy(TESTS / f"fixtures/policies-v2/{name}.safetensors")
+    policy.reset()
+    actions = [policy.act(seen) for seen in expected["observations"]]
+    np.testing.assert_allclose(actions, expected["actions"], atol=1e-5)

@@ -1,9 +1,10 @@
-"""Installs outside the checkout, on top of this environment's packages."""
+"""Installs outside the checkout."""
 
 import os
 import site
 import subprocess
 import sys
+import tomllib
 
 import pytest
 from helpers import ROOT
@@ -30,3 +31,15 @@ assert her.train(her.Config("FetchReach-v4", steps=200, eval_episodes=1)).steps 
     subprocess.run(
         [sys.executable, "-S", "-c", script], cwd=tmp_path, env=os.environ | {"PYTHONPATH": path}, check=True
     )
+
+
+def test_the_quick_tests_pass_on_the_lowest_versions(tmp_path):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    declared = project["dependencies"] + [one for name in extras.keys() - {"lint", "bench"} for one in extras[name]]
+    lowest = [one.replace(">=", "==") for one in declared if ">=" in one]
+    python = tmp_path / "venv/bin/python"
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+    subprocess.run([python, "-m", "pip", "install", "--quiet", "--no-compile", *lowest, "--editable", ROOT], check=True)
+    environ = os.environ | {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
+    subprocess.run([python, "-m", "pytest", "-q", "-n", "2"], cwd=ROOT, env=environ, check=True)

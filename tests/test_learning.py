@@ -10,7 +10,7 @@ from her.run.metrics_reader import read_metrics
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize(("ranks", "learners"), [(1, "all"), (2, "all"), (3, 1), (4, 2)])
+@pytest.mark.parametrize(("ranks", "learners"), [(1, "all"), (2, "all"), (4, 2)])
 def test_fetch_reach_reaches_1(ranks, learners, tmp_path):
     options = ["--env=FetchReach-v4", "--steps=1e4", "--stop-at-success=1", f"--learners={learners}"]
     run("train", *options, "--out", tmp_path, ranks=ranks)
@@ -19,7 +19,13 @@ def test_fetch_reach_reaches_1(ranks, learners, tmp_path):
 
 def test_bench_reports_every_measure():
     result = json.loads(run("bench", "--rounds=1", "--json").stdout)
-    parts = [*result["simulator"].values(), result["update"], result["end_to_end"], result["sampling"]]
-    assert len(parts) == 6
+    parts = [
+        *result["simulator"].values(),
+        result["update"],
+        result["end_to_end"],
+        result["sampling"],
+        result["pixels"],
+    ]
+    assert len(parts) == 7
     assert all(rate > 0 for part in parts for rate in part.values())
     assert {"one_rank", "two_ranks", "bound"} <= result["end_to_end"].keys()

@@ -38,7 +38,7 @@ def test_an_extended_run_equals_an_uninterrupted_one(env, cycle, settings, tmp_p
     assert second.metrics[1]["seconds"] > second.metrics[0]["seconds"] == first.metrics[0]["seconds"]
 
 
-@pytest.mark.parametrize("name", ["read-out", "nested-actor"])
+@pytest.mark.parametrize("name", ["read-out", "nested-actor", "pixels"])
 def test_a_stored_run_of_format_2_acts_the_same_and_resumes(name, tmp_path):
     folder = shutil.copytree(TESTS / "fixtures/runs-v2" / name, tmp_path / "run")
     expected, settings = json.loads((folder / "expected.json").read_text()), her.Config(config=folder / "config.toml")

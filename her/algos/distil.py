@@ -117,7 +117,8 @@ class Distil(BaselineAgent):
         episodes = []
         for number, teacher in enumerate(self.teachers):
             task = teacher.task
-            count = max(round(self.settings.cycle_steps / task.horizon / len(self.teachers)), 1)
+            steps = min(self.settings.cycle_steps, self.context.steps_left(self.steps))
+            count = max(round(steps / task.horizon / len(self.teachers)), 1)
             seeds = episode_seeds(count, self.context.seed, Purpose.TRAINING, self.world.rank, self.cycles, number)
             own = self._play(task, seeds, rng)
             self._teacher_of |= dict.fromkeys(map(id, own), teacher)

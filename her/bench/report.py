@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from her import storage
-from her.bench import end_to_end, rival, sampling, simulator, update
+from her.bench import end_to_end, pixels, rival, sampling, simulator, update
 from her.bench.timing import timed
 from her.engine.device import processor_name, thread_limit, usable_cores
+from her.errors import InputError
 
 
 def machine() -> dict[str, Any]:
@@ -30,6 +31,11 @@ def run(rounds: int, note: Callable[[str], None]) -> dict[str, Any]:
             rivals["sb3"] = timed(lambda: agent.train(8, 256), 1, 8)
         result["update"] = update.measure(rounds, rivals)
         result["sampling"] = sampling.measure(rounds)
+        note("Timing the camera")
+        try:
+            result["pixels"] = pixels.measure(rounds)
+        except InputError as error:  # nothing can be drawn here
+            note(f"note: {error}")
     note("Timing whole cycles")
     whole = end_to_end.measure(rounds)
     cycle = rival.CYCLE_STEPS / result["simulator"]["FetchPush-v4"]["bound"]
@@ -65,4 +71,16 @@ def table(result: dict[str, Any]) -> str:
     row("Training steps, two ranks", two, whole["bound"], "Stable-Baselines3, two threads", whole.get("sb3"))
     row("Training steps, two ranks", two, None, "one rank", whole["one_rank"])
     row("Samples, replay 1% full", samples["one_percent"], None, "full replay", samples["full"])
+    if camera := result.get("pixels"):
+        size = f"{pixels.SIZE} pixels"
+        row(
+            f"FetchPush-v4 steps, {size}",
+            camera["frames"],
+            None,
+            "no camera",
+            result["simulator"]["FetchPush-v4"]["stock_mended"],
+        )
+        row(f"Updates, {size}", camera["updates"], None, "default sizes", updates["default"])
+        ratio = camera["replay_bytes"] / camera["frame_bytes"]
+        lines.append(f"\nA full replay of those frames takes {ratio:.2f} times their bytes.")
     return "\n".join(lines)
