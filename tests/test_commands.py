@@ -58,6 +58,7 @@ def test_bad_input_exits_with_2_and_a_remedy(arguments, message, capsys):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_bar_can_be_asked_for_under_mpirun(tmp_path):
     ours, theirs = pty.openpty()
     finish(

@@ -48,7 +48,9 @@ def test_each_trouble_is_told_once(env, settings, words, tmp_path, capsys):
 
 def test_only_a_clearly_poor_policy_gets_a_short_evaluation_and_training_is_the_same(tmp_path):
     short, full = (
-        train("toys:Point-v0", tmp_path / str(episodes), LEARNS, eval_every=240, eval_episodes=episodes).metrics
+        train(
+            "toys:Point-v0", tmp_path / str(episodes), LEARNS, steps=2880, eval_every=480, eval_episodes=episodes
+        ).metrics
         for episodes in ("auto", 100)
     )
     assert {row["episodes"] for row in full} == {100}

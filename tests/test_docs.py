@@ -52,6 +52,7 @@ def test_the_generated_tables_are_fresh_and_every_algorithm_has_its_settings():
     assert set(re.findall(r"(?m)^\| `(\w+)` \|", "".join(texts.values()))) >= every_setting().keys()
 
 
+@pytest.mark.slow
 def test_the_page_from_an_idea_to_a_table_works_as_written(tmp_path, monkeypatch):
     for name in ("puck.py", "correlated_noise.py"):
         shutil.copy(DOCS / "examples" / name, tmp_path)
@@ -74,7 +75,13 @@ def test_links_lead_somewhere():
     assert [link for link in links if not link.exists()] == []
 
 
-@pytest.mark.parametrize("task", sorted(file.stem for file in ROOT.glob("assets/policies/*.safetensors")))
+@pytest.mark.parametrize(
+    "task",
+    [
+        pytest.param(file.stem, marks=[] if file.stem in ("FetchPush-v4", "HandReach-v3") else pytest.mark.slow)
+        for file in sorted(ROOT.glob("assets/policies/*.safetensors"))
+    ],
+)
 def test_a_shipped_policy_still_scores_as_published(task, tmp_path):
     # A dependency that changes the physics shows here.
     policy = shutil.copy(ROOT / f"assets/policies/{task}.safetensors", tmp_path)

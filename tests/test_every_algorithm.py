@@ -65,6 +65,8 @@ def test_an_id_in_pettingzoos_registry_trains(tmp_path):
     import games
     import pettingzoo
 
+    if not hasattr(pettingzoo, "register"):
+        pytest.skip("PettingZoo has a registry from 1.27")
     pettingzoo.register("parallel", "mine/relay-v0", entry_point=games.Relay)
     assert train("mine/relay-v0", tmp_path, CASES["maddpg"][1], steps=40).steps >= 40
 

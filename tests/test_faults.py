@@ -93,8 +93,13 @@ def test_a_second_run_aimed_at_a_live_one_is_refused(tmp_path):
     ("fault", "split", "message"),
     [
         ("raise", [], "RuntimeError: the gripper fell off"),
-        ("die", [], ""),
-        ("achieved_goal", [], "On rank 1: The task returned NaN or infinity in its achieved_goal"),
+        pytest.param("die", [], "", marks=pytest.mark.slow),
+        pytest.param(
+            "achieved_goal",
+            [],
+            "On rank 1: The task returned NaN or infinity in its achieved_goal",
+            marks=pytest.mark.slow,
+        ),
         ("reward", ["--learners=1"], "On rank 1: The task returned NaN or infinity in its reward"),
         pytest.param("exit", [], "SystemExit", marks=pytest.mark.slow),
         pytest.param("raise", ["--learners=1"], "the gripper fell off", marks=pytest.mark.slow),

@@ -32,8 +32,7 @@ SPLIT = [
     [
         (2, PLAIN + SPLIT),
         pytest.param(3, PLAIN[:2] + SPLIT, marks=pytest.mark.slow),
-        (4, SPLIT[:1]),
-        pytest.param(4, SPLIT[1:2], marks=pytest.mark.slow),
+        pytest.param(4, SPLIT[:2], marks=pytest.mark.slow),
     ],
 )
 def test_on_every_rank(ranks, checks, tmp_path):
@@ -82,6 +81,7 @@ def test_a_launcher_that_mpi_does_not_know_is_an_error_before_anything_is_writte
 
 
 @pytest.mark.skipif(not shutil.which("mpirun.openmpi") or "HER_TEST_MPIRUN" in os.environ, reason="needs both MPIs")
+@pytest.mark.slow
 def test_open_mpis_launcher_with_mpichs_library_is_an_error(tmp_path, monkeypatch):
     monkeypatch.setattr("helpers.MPIRUN", "mpirun.openmpi --allow-run-as-root --oversubscribe")
     job = run("train", "--env=toys:Point-v0", "--out", tmp_path / "run", ranks=2, status=2)

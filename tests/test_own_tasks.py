@@ -48,6 +48,7 @@ def test_learns_one_step_episodes(tmp_path):
     assert run.success_rate >= 0.8
 
 
+@pytest.mark.slow
 def test_learns_when_one_episode_outlasts_many_cycles_worth_of_steps(tmp_path):
     settings = {"max_episode_steps": 400, "steps": 8000, "episodes_per_cycle": "auto", "updates_per_cycle": "auto"}
     assert train("toys:Point-v0", tmp_path, LEARNS, **settings, eval_episodes=10).success_rate >= 0.9

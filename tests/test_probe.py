@@ -119,7 +119,7 @@ def test_a_probed_run_resumes_exactly_and_repeats_from_its_config(name, tmp_path
     assert_same_run(whole.out, tmp_path / "again")
 
 
-@pytest.mark.parametrize("learners", ["all", 1])
+@pytest.mark.parametrize("learners", ["all", pytest.param(1, marks=pytest.mark.slow)])
 def test_ranks_agree(learners, tmp_path):
     options = flags(TINY, env="pushers:Pusher-v0", steps=1500, learners=learners)
     assert run("train", "--out", tmp_path, *options, ranks=2).stderr.count("columns 6, 7") == 1

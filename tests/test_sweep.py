@@ -24,6 +24,7 @@ def table_without_times(folder):
     return [row[:4] + row[5:] for row in cells(find_runs([folder]), 0.1, each_seed=True)]
 
 
+@pytest.mark.slow
 def test_a_failed_run_stops_no_other_and_finished_ones_are_skipped(tmp_path, capsys):
     words = ["sweep", "--out", str(tmp_path), *SMALL, "--seeds", "1", "--final-episodes", "5", "--jobs", "2"]
     assert main([*words, "--grid", "learning-rate=1e30,1e-3"]) == 1

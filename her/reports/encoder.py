@@ -42,7 +42,11 @@ def encoder(out: Path, fps: float, size: int | None) -> Iterator[Callable[[Any],
                 pipes.extend([stack.enter_context(_ffmpeg(*raw, *options, first)), (height, width)])
             if pipes[1] != (height, width):
                 raise InputError("The task's render must return frames of one size.")
-            pipes[0].write(np.ascontiguousarray(np.asarray(frame)[..., :3], np.uint8).data)
+            try:
+                pipes[0].write(np.ascontiguousarray(np.asarray(frame)[..., :3], np.uint8).data)
+            except BrokenPipeError:  # from within the task's step, this would pass for the task's own
+                stack.close()  # raises with ffmpeg's message
+                raise
 
         yield write
         stack.close()
@@ -66,8 +70,6 @@ def _ffmpeg(*arguments: object) -> Iterator[Any]:
     process = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE)
     try:
         yield process.stdin
-    except BrokenPipeError:
-        pass  # its own message says more
     finally:
         complaint = process.communicate()[1].decode(errors="replace").strip()
     if process.returncode or complaint:
