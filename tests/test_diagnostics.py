@@ -47,10 +47,10 @@ def test_each_trouble_is_told_once(env, settings, words, tmp_path, capsys):
 
 
 def test_only_a_clearly_poor_policy_gets_a_short_evaluation_and_training_is_the_same(tmp_path):
+    # The delay leaves the actor untrained at the first evaluation.
+    settings = {"steps": 2880, "eval_every": 480, "actor_delay": 400}
     short, full = (
-        train(
-            "toys:Point-v0", tmp_path / str(episodes), LEARNS, steps=2880, eval_every=480, eval_episodes=episodes
-        ).metrics
+        train("toys:Point-v0", tmp_path / str(episodes), LEARNS, eval_episodes=episodes, **settings).metrics
         for episodes in ("auto", 100)
     )
     assert {row["episodes"] for row in full} == {100}
