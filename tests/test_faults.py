@@ -101,7 +101,7 @@ def test_a_second_run_aimed_at_a_live_one_is_refused(tmp_path):
             marks=pytest.mark.slow,
         ),
         ("reward", ["--learners=1"], "On rank 1: The task returned NaN or infinity in its reward"),
-        pytest.param("exit", [], "SystemExit", marks=pytest.mark.slow),
+        pytest.param("exit", [], "On rank 1: The task called sys.exit(0)", marks=pytest.mark.slow),
         pytest.param("raise", ["--learners=1"], "the gripper fell off", marks=pytest.mark.slow),
         pytest.param("die", ["--learners=1"], "", marks=pytest.mark.slow),
     ],
@@ -113,7 +113,7 @@ def test_a_fault_on_one_rank_ends_the_whole_job(fault, split, message, tmp_path)
     assert job.wait(timeout=10) != 0
     said = job.stderr.read()
     assert message in said
-    assert ("in step\n" in said) == (fault in ("raise", "exit"))  # the traceback
+    assert ("in step\n" in said) == (fault == "raise")  # the traceback
     assert her.load_policy(tmp_path / "checkpoint").origin["steps"] == 480
 
 
