@@ -34,7 +34,10 @@ def across(request, hosts, tmp_path, monkeypatch):
 
 def test_a_cut_link_ends_the_job_with_a_message_and_it_resumes_exactly(across, hosts):
     private, environ = across
-    options = flags(env="toys:Point-v0", steps=4800, rank_timeout=15)
+    if environ:  # Open MPI's mpirun outlives its ranks until TCP gives up, which takes 15 minutes by default
+        for host in hosts:
+            two_hosts.ip(f"netns exec {host} sysctl -q net.ipv4.tcp_retries2=6")
+    options = flags(env="toys:Point-v0", steps=4800, rank_timeout=10)
     run("train", "--out", private / "whole", *options, ranks=2, env=environ)
     job = start("train", "--out", private / "cut", *options, ranks=2, env=environ)
     wait_until((private / "cut/checkpoint").exists, job)

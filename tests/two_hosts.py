@@ -4,6 +4,7 @@ import contextlib
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -42,6 +43,10 @@ def hosts(connect=cable):
         yield names
     finally:
         for name in names:
+            # A launcher's daemon may still wait for a link that was cut.
+            for pid in subprocess.run(["ip", "netns", "pids", name], capture_output=True).stdout.split():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(int(pid), signal.SIGKILL)
             subprocess.run(["ip", "netns", "delete", name])
 
 

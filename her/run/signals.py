@@ -9,7 +9,7 @@ import threading
 import time
 import traceback
 from types import FrameType
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 from her.engine.comm import Communicator
 from her.task_calls import Calls
@@ -74,25 +74,23 @@ class StopSignals:
             # A slow task is not a stuck one, so the limits grow with the longest call that has returned.
             if calling and stop and now - calling > max(_GRACE_SECONDS, 3 * Calls.longest):
                 ending = f"Stopped by {signal.Signals(stop).name}. The last checkpoint is whole, and --resume takes it."
-                self._end(f"{self._stuck(now - calling)}{ending}", 128 + stop)
+                print(f"{self._stuck(now - calling)}{ending}", file=sys.stderr, flush=True)
+                os._exit(128 + stop)  # the main thread cannot be reached, and checkpoints are swapped in whole
             if calling and calling != told and now - calling > max(_STUCK_SECONDS, 3 * Calls.longest):
                 told = calling
                 print(f"warning: {self._stuck(now - calling)}", end="", file=sys.stderr, flush=True)
             spans_hosts = self._world.local_size < self._world.size
             if waiting and spans_hosts and self.rank_timeout and now - waiting > self.rank_timeout:
-                self._end(
+                print(
                     f"her: error: rank {self._world.rank} has had no answer from the other hosts for "
                     f"{now - waiting:.0f} s. Check the network, then --resume from the last checkpoint. "
                     "If a rank is merely slow, raise --rank-timeout.",
-                    1,
+                    file=sys.stderr,
+                    flush=True,
                 )
+                self._world.abort(1)  # after a plain exit, the launcher would wait for the lost hosts
 
     def _stuck(self, seconds: float) -> str:
         frame = sys._current_frames()[self._thread_id]
         where = "".join(traceback.format_stack(frame, limit=6))
         return f"rank {self._world.rank} has been stuck in the task for {seconds:.0f} s, at:\n{where}"
-
-    def _end(self, message: str, status: int) -> NoReturn:
-        """The main thread cannot be reached. Checkpoints are swapped in whole, so none is torn."""
-        print(message, file=sys.stderr, flush=True)
-        os._exit(status)
