@@ -41,5 +41,6 @@ def measure(rounds: int) -> dict[str, float]:
         store.add([columns.pack(episode)])
     used = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    frames = ReplayBuffer.rows_for(_REPLAY_STEPS, task.horizon) * episode.observations["image"][0].nbytes
+    (image,) = columns.images
+    frames = ReplayBuffer.rows_for(_REPLAY_STEPS, task.horizon) * episode.observations[image][0].nbytes
     return rates | {"replay_bytes": used, "frame_bytes": frames}
