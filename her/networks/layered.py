@@ -54,9 +54,9 @@ class ConvNet(nn.Module):
         return as_arrays(zip(self.weights, self.biases, strict=True))
 
     def forward(self, images: Tensor) -> Tensor:
-        x = images.flatten(1, 2) / 255
+        x = images.flatten(1, 2).to(torch.float32, copy=True).div_(255)
         for weight, bias, stride in zip(self.weights, self.biases, self.strides, strict=True):
-            x = functional.conv2d(x, weight, bias, stride).relu()
+            x = functional.conv2d(x, weight, bias, stride).relu_()
         return self.mlp(x.flatten(1))
 
 

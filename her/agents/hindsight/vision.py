@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
 
 from her.agents.hindsight.batches import Shapes
@@ -21,9 +20,12 @@ from her.policies.pixel_policy import PixelPolicy
 
 def shifted(images: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
     """Moves each image [n, channels, height, width] by up to `most` pixels, and repeats its edge into the gap."""
-    padded = np.pad(images, [(0, 0), (0, 0), (most, most), (most, most)], mode="edge")
-    down, right = rng.integers(2 * most + 1, size=(2, len(images)))
-    return sliding_window_view(padded, images.shape[2:], (2, 3))[np.arange(len(images)), :, down, right]
+    # With channels last, each row is copied in one piece.
+    padded = np.pad(images.transpose(0, 2, 3, 1), [(0, 0), (most, most), (most, most), (0, 0)], mode="edge")
+    height, width = images.shape[2:]
+    corners = rng.integers(2 * most + 1, size=(2, len(images))).T
+    crops = [one[top : top + height, left : left + width] for one, (top, left) in zip(padded, corners, strict=True)]
+    return np.stack(crops).transpose(0, 3, 1, 2)
 
 
 class Vision(nn.Module):
