@@ -98,7 +98,7 @@ def test_the_cloning_term_keeps_the_policy_near_the_data(tmp_path):
 
 def test_the_offline_losses_by_hand():
     actions = torch.tensor([[1.0, 0.0], [0.0, 0.0]]), torch.tensor([[0.0, 0.0], [0.0, -1.0]])
-    assert cloning_loss(*actions, value=torch.tensor([[-2.0], [4.0]])).item() == 3 * 0.5
+    assert cloning_loss(*actions, value=torch.tensor([[-2.0], [4.0]])).item() == pytest.approx(3 * math.log(0.51))
     values = torch.tensor([[0.0, math.log(3)]])
     assert conservative_penalty(values, values[:, 0]).item() == pytest.approx(math.log(4))
 

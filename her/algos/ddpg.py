@@ -36,7 +36,7 @@ class DdpgSettings(ReplaySettings):
     noise_steps: int = setting(30_000, "steps from the first size to the last", low=1)
     noise_pull: float = setting(0.15, "share of the noise that fades in a step", low=0, high=1)
     data_weight: float | None = setting(
-        None, "weight of cloning every sample's action, for each unit of Q; auto is 0.4 offline, else 0", low=0
+        None, "weight of cloning every sample's action, for each unit of Q; auto is 0.1 offline, else 0", low=0
     )
     init_from: str | None = init_from_setting()
     demos: str | None = demos_setting()

@@ -96,7 +96,7 @@ class HindsightSettings:
     demo_share: float = setting(0.2, "demos: their share of each batch", above=0, high=0.9)
     cloning_weight: float = setting(5.0, "demos: weight of the cloning loss", low=0)
     data_weight: float | None = setting(
-        None, "weight of cloning every sample's action, for each unit of Q; auto is 0.4 offline, else 0", low=0
+        None, "weight of cloning every sample's action, for each unit of Q; auto is 0.1 offline, else 0", low=0
     )
     init_from: str | None = setting(None, "a trained policy to start from", unset="off")
     actor_delay: int | None = setting(
