@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import tomli_w
-from helpers import train
+from helpers import TESTS, train
 
 import her
 from her.cli import main
@@ -135,3 +135,10 @@ def test_a_shipped_policy_opens_by_its_task_unless_a_path_has_that_name(point_ru
         her.load_policy("FetchPushDense-v4")
     (tmp_path / "FetchReach-v4").symlink_to(point_run.out)
     assert her.load_policy("FetchReach-v4").origin["env"] == "toys:Point-v0"
+
+
+def test_a_released_run_and_a_new_seed_of_its_config_are_one_recipe(tmp_path):
+    released = TESTS / "fixtures/run-v1"
+    new = her.train(her.Config(config=released / "config.toml", out=tmp_path, seed=77))
+    ((runs,),) = (recipes.values() for recipes in group_seeds(find_runs([released, new])).values())
+    assert len(runs) == 2

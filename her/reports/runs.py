@@ -105,7 +105,9 @@ def group_seeds(runs: Sequence[Record], also: frozenset[str] = frozenset()) -> G
 @functools.cache
 def _defaults(algo: str) -> dict[str, Any]:
     # A user's algorithm is not imported: a report reads only data.
-    return as_table(RunSettings()) if plugins.is_name(algo) else as_table(*resolve({"algo": algo}, None))
+    table = as_table(RunSettings()) if plugins.is_name(algo) else as_table(*resolve({"algo": algo}, None))
+    # A run from before these had no images and no dataset, and so their auto is 0.
+    return table | {name: 0 for name in ("image_shift", "data_weight") if name in table}
 
 
 def _recipes(runs: Sequence[Record], also: frozenset[str]) -> list[dict[str, str]]:
