@@ -7,6 +7,7 @@ A part lies between `<!-- WORDS -->` and `<!-- end -->`. Its words are one of:
     settings NAME                          a table of that algorithm's own settings, or of the run's
     table [--threshold X] PATTERN...       what `her table` gives for those folders of results/
     references PATTERN...                  untrained policies' returns, from those runs' final.json
+    wirings PATTERN...                     success on each wiring of results/scripts/wirings.py, from the same
 """
 
 import argparse
@@ -14,11 +15,12 @@ import re
 import shlex
 import sys
 from pathlib import Path
+from statistics import median
 
 import her
 from her import algos
 from her.reports.figures import Picture, save_figure
-from her.reports.runs import find_runs
+from her.reports.runs import find_runs, group_seeds
 from her.reports.tables import cells, markdown
 from her.run.config import RunSettings
 from her.settings import as_table, specs
@@ -77,12 +79,26 @@ def references(*patterns):
     return markdown([["Task", *names], *rows])
 
 
+def wirings(*patterns):
+    (recipes,) = group_seeds(find_runs(folders(patterns))).values()
+    rows = []
+    for recipe, runs in recipes.items():
+        names = list(runs[0].final["wirings"])
+        rates = [[run.final["wirings"][name] for run in runs] for name in names]
+        each = [": " + ", ".join(f"{rate:.3f}" for rate in own) if len(own) > 1 else "" for own in rates]
+        rows.append([recipe, *(f"{median(own):.3f}{seeds}" for own, seeds in zip(rates, each, strict=True))])
+    return markdown([["Policy", *names], *rows])
+
+
+PARTS = {"settings": settings, "table": table, "references": references, "wirings": wirings}
+
+
 def generated(text):
     def part(match):
         kind, *words = shlex.split(match[2])
-        return match[1] + {"settings": settings, "table": table, "references": references}[kind](*words)
+        return match[1] + PARTS[kind](*words)
 
-    return re.sub(r"(?s)(<!-- ((?:settings|table|references) [^\n]*?) -->\n).*?(?=<!-- end -->)", part, text)
+    return re.sub(rf"(?s)(<!-- ((?:{'|'.join(PARTS)}) [^\n]*?) -->\n).*?(?=<!-- end -->)", part, text)
 
 
 def pages():

@@ -16,6 +16,10 @@ record pick-v0 FetchPickAndPlace-v4 --episodes 500 --noise 0.2
 record mixed-v0 FetchPush-v4 --episodes 50 --noise 0.2 --random-episodes 450
 for case in "FetchPush-v4 push-v0 noisy" "FetchPickAndPlace-v4 pick-v0 noisy" "FetchPush-v4 mixed-v0 mostly-random"; do
   read -r task dataset name <<<"$case"
-  learn "$task" "$dataset" "offline-$name" --updates 1e4 --eval-every 5000
-  learn "$task" "$dataset" "offline-$name-cloning" --updates 1e4 --eval-every 5000 "${cloning[@]}"
+  learn "$task" "$dataset" "offline-$name" --updates 2e4 --eval-every 10000
+  learn "$task" "$dataset" "offline-$name-cloning" --updates 2e4 --eval-every 10000 "${cloning[@]}"
 done
+
+her sweep --seeds 1 --final-episodes 200 --env her/Catch-v0 --algo dqn --label teacher --out "$out/catch/teacher"
+record catch-v0 "$out"/catch/teacher/seed-1/checkpoint --episodes 1000 --noise 0.2
+learn her/Catch-v0 catch-v0 offline-dqn --algo dqn --updates 5000 --eval-every 2500
