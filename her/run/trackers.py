@@ -83,7 +83,7 @@ class _Wandb:
             id=earlier,
             resume="allow",
             name=title,
-            dir=os.environ.get("WANDB_DIR", folder),
+            dir=os.environ.get("WANDB_DIR", str(folder)),
             settings=wandb.Settings(console="off", login_timeout=10),
         )
         self._run.config.update(settings, allow_val_change=True)
