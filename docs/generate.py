@@ -34,6 +34,7 @@ FIGURES = {
     "demonstrations": "*/*demos-*",
     "push-baselines": "FetchPush-v4/default-* FetchPush-v4/ddpg-* FetchPush-v4/ppo-*",
     "baselines": "CartPole-v1/ppo-seed* CartPole-v1/reinforce-seed* CartPole-v1/dqn-seed* Pendulum-v1/*",
+    "pixels": "her_Spotlight-v0/* Fetch*/camera-*",
     "key-door": "her_KeyDoor-v0/*",
     "maddpg": "*/maddpg-*",
 }
