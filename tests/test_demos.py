@@ -139,7 +139,7 @@ def test_a_warm_start_stays_good_once_its_actor_learns(expert, tmp_path):
 
 
 def test_a_warm_start_from_another_shape_is_refused(expert):
-    with pytest.raises(her.InputError, match=r"add --hidden-size 32 --goal-input difference$"):
+    with pytest.raises(her.InputError, match=r"add --goal-input difference --hidden-size 32$"):
         agent_for(TASK, init_from=str(expert.out), hidden_size=16, goal_input="none")
     with pytest.raises(her.InputError, match="spaces don't fit"):
         agent_for("FetchReach-v4", init_from=str(expert.out))

@@ -20,6 +20,9 @@ from her.policies.export import export
         ("HandManipulateEggRotate-v1", {"episodes_per_cycle": 1, "goal_input": "rotation", "max_turn": 1}),
         ("HandManipulateEggRotate-v1", {"episodes_per_cycle": 1, "goal_input": "rotation", "max_turn": 6.2}),
         ("HandManipulatePenRotate-v1", {"episodes_per_cycle": 1, "goal_input": "rotation", "max_turn": "off"}),
+        ("HandManipulatePenFull-v1", {"episodes_per_cycle": 1}),
+        ("HandManipulateBlock_BooleanTouchSensors-v1", {"episodes_per_cycle": 1}),
+        ("HandManipulateEggRotate-v1", {"episodes_per_cycle": 1, "symmetry": "off", "near_turn": "off"}),
     ],
 )
 def test_the_exported_policy_gives_the_same_actions(env, settings, tmp_path):

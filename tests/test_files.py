@@ -171,7 +171,7 @@ def test_a_version_1_run_still_opens_whole(tmp_path):
     assert resumed.metrics[2]["critic_loss"] == pytest.approx(expected["next_critic_loss"], rel=1e-3)
 
 
-@pytest.mark.parametrize("name", ["camera", "adaptive"])
+@pytest.mark.parametrize("name", ["camera", "adaptive", "cube", "rod"])
 def test_a_stored_policy_of_a_newer_kind_acts_the_same(name):
     expected = json.loads((TESTS / f"fixtures/policies-v2/{name}.json").read_text())
     policy = her.load_policy(TESTS / f"fixtures/policies-v2/{name}.safetensors")

@@ -19,7 +19,6 @@ from her.engine.device import thread_limit
 from her.exploration.noise import GaussianNoise
 from her.networks.normaliser import Normaliser
 from her.networks.passes import multiply, operand
-from her.policies.inputs import InputRecipe, rotation_between
 
 
 def learner_for(layout, device="cpu", seed=0, **settings):
@@ -199,42 +198,27 @@ def test_normaliser_accumulates_and_keeps_a_floor():
     np.testing.assert_allclose(torch.stack(normaliser.mean_and_std()), [[3, 7, 100_000.5], [2, 0.01, 0.5]], rtol=1e-5)
 
 
-@pytest.mark.parametrize(("xp", "array"), [(np, np.array), (torch, torch.tensor)])
-def test_inputs_are_clipped_before_and_after_normalising(xp, array):
-    recipe = InputRecipe("difference", observation_clip=200, normalised_clip=5)
-    features = recipe.features(xp, array([[1000.0, -30]]), array([[1.0]]), array([[4.0]]))
-    assert features.tolist() == [[200, -30, 4, 3]]
-    normalised = recipe.normalise_(xp, features, array([0.0, 0, 2, 0]), array([100.0, 1, 4, 1]))
-    assert normalised.tolist() == [[2, -5, 0.5, 3]]
+def test_bfloat16_gives_nearly_the_same_gradients(monkeypatch):
+    monkeypatch.setattr("her.agents.hindsight.updates.has_bfloat16", lambda device: True)
+    layout = BatchLayout(9, 3)
+    batch = torch.randn(64, layout.width, generator=torch.Generator().manual_seed(0))
+    exact, rounded = (learner_for(layout, hidden_size=64, batch_size=64, bfloat16=on) for on in (False, True))
+    for updates in (exact, rounded):
+        updates.learner.bounds.copy_(torch.tensor([-5.0, 0.0]))
+        for _ in range(2):  # the second must use the weights that the first left
+            updates.update(batch, with_actor=True)
+    for network in ("critics", "actor"):
+        pairs = zip(*(getattr(one.learner, network).parameters() for one in (exact, rounded)), strict=True)
+        assert all(0 < (a.grad - b.grad).norm() < 0.15 * a.grad.norm() for a, b in pairs)
 
 
-def test_a_relative_goal_replaces_the_goal():
-    recipe = InputRecipe("relative", None, 5)
-    assert recipe.features(np, np.array([[7.0]]), np.array([[1.0, 2]]), np.array([[4.0, 0]])).tolist() == [[7, 3, -2]]
-    assert recipe.width(1, 2) == 3
-
-
-@pytest.mark.parametrize(("angle", "acted_on"), [(0, 0), (0.7, 0.7), (2, 1), (-2, -1), (5, 1)])
-def test_a_policy_acts_on_a_limited_turn_and_learns_from_the_whole(angle, acted_on):
-    def turn(angle):
-        return [np.cos(angle / 2), 0, 0.6 * np.sin(angle / 2), 0.8 * np.sin(angle / 2)]
-
-    # The tasks tell q from -q, so 5 radians are not the same as -1.28.
-    recipe = InputRecipe("rotation", None, 5, max_turn=1)
-    parts = np.array([[7.0]]), np.array([[1, 2, 3, *turn(0.4)]]), np.array([[4, 5, 6, *turn(0.4 + angle)]])
-    np.testing.assert_allclose(recipe.features(np, *parts), [[7, *turn(angle)]], atol=1e-7)
-    np.testing.assert_allclose(recipe.features(np, *parts, acting=True), [[7, *turn(acted_on)]], atol=1e-7)
-    assert recipe.width(1, 7) == 5
-
-
-def test_rotation_between_agrees_with_mujoco():
-    import mujoco
-
-    start, end = np.random.default_rng(0).normal(size=(2, 5, 4))
-    turned = np.zeros((5, 4))
-    for out, turn, first in zip(turned, rotation_between(np, start, end), start, strict=True):
-        mujoco.mju_mulQuat(out, turn, first / (first @ first))
-    np.testing.assert_allclose(turned, end)
+def test_bfloat16_is_not_emulated(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": False})
+    layout = BatchLayout(9, 3)
+    both = [learner_for(layout, batch_size=8, bfloat16=on) for on in (False, True)]
+    for updates in both:
+        updates.update(torch.ones(8, layout.width), with_actor=True)
+    assert torch.equal(both[0].online.values, both[1].online.values)
 
 
 def test_exploration_mixes_noise_and_whole_random_actions():

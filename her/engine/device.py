@@ -88,3 +88,8 @@ def memory_bytes(device: torch.device) -> int:
         texts = [file.read_text().strip() for file in files if file.is_file()]
         limits += [int(text) for text in texts if text.isdecimal()]
     return min(limits)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether this is a processor that multiplies in bfloat16 itself. Elsewhere torch emulates that, slowly."""
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))

@@ -1,5 +1,6 @@
 """A forward and a backward pass through an Mlp, by hand, that allocate nothing."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -71,3 +72,47 @@ class MlpPass:
                 slope_operand = self._slope_operands[index - 1]
                 _relu_backward(slope, self._outputs[index - 1], 0, grad_input=slope)
         return slope
+
+
+class BfloatPass:
+    """The same, with the hidden layers' products in bfloat16.
+
+    Weights and Adam stay in float32. So does the last layer, since Q needs more than bfloat16's two digits.
+    """
+
+    def __init__(self, mlp: Mlp, batch_size: int) -> None:
+        layers: list[Any] = mlp.layers()
+        *self._hidden, self._last = [(weight.detach(), bias.detach()) for weight, bias in layers]
+        *self._hidden_grads, self._last_grads = [(weight.grad, bias.grad) for weight, bias in layers]
+        self.weights = [weight for weight, _ in (*self._hidden, self._last)]
+        new = functools.partial(self._last[0].new_empty, dtype=torch.bfloat16)
+        self._rounded = [(new(weight.shape), new(bias.shape)) for weight, bias in self._hidden]
+        self._grads = [new(weight.shape) for weight, _ in self._hidden]
+        self._values = [new(batch_size, size) for size in mlp.sizes[:-1]]  # the input, then each hidden layer's output
+        self._slopes = [new(batch_size, size) for size in mlp.sizes[1:-1]]
+        self._top, self._top_slope = self._last[0].new_empty(2, batch_size, mlp.sizes[-2])
+        self._output = self._last[0].new_empty(batch_size, mlp.sizes[-1])
+
+    def forward(self, x: Tensor) -> Tensor:
+        self._values[0].copy_(x)
+        for index, (weight, bias) in enumerate(self._rounded):
+            weight.copy_(self._hidden[index][0])
+            bias.copy_(self._hidden[index][1])
+            torch.mm(self._values[index], weight, out=self._values[index + 1]).add_(bias).relu_()
+        weight, bias = self._last
+        return torch.addmm(bias, self._top.copy_(self._values[-1]), weight, out=self._output)
+
+    def backward(self, slope: Tensor, parameters: bool = True) -> Tensor:
+        if parameters:
+            torch.mm(self._top.T, slope, out=self._last_grads[0])
+            torch.sum(slope, 0, out=self._last_grads[1])
+        slope = self._slopes[-1].copy_(torch.mm(slope, self._last[0].T, out=self._top_slope))
+        for index in reversed(range(len(self._hidden))):
+            _relu_backward(slope, self._values[index + 1], 0, grad_input=slope)
+            if parameters:
+                weight_grad, bias_grad = self._hidden_grads[index]
+                weight_grad.copy_(torch.mm(self._values[index].T, slope, out=self._grads[index]))
+                bias_grad.copy_(slope.sum(0))
+            if index > 0:
+                slope = torch.mm(slope, self._rounded[index][0].T, out=self._slopes[index - 1])
+        return self._top_slope.copy_(slope)

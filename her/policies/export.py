@@ -13,13 +13,13 @@ from scipy.linalg import block_diag
 
 from her import storage
 from her.errors import InputError
+from her.policies import onnx_inputs
 from her.policies.actions import ActionSpec
 from her.policies.adaptive_policy import AdaptivePolicy
 from her.policies.convolutions import LAYER_NORM_EPSILON, Encoder
 from her.policies.custom_actor import CustomActor
 from her.policies.entries import Entry
 from her.policies.goal_policy import GoalPolicy
-from her.policies.inputs import TINY, rotation_between
 from her.policies.observations import GOAL_KEYS, NORMALISED_CLIP, ObservationSpec
 from her.policies.onnx_graph import OPSET, Graph
 from her.policies.pixel_policy import SEEN_KEYS, PixelPolicy
@@ -90,21 +90,8 @@ def _encoded(node: Graph, spec: ObservationSpec, encoder: Encoder) -> str:
 def _goal_inputs(node: Graph, policy: GoalPolicy) -> str:
     recipe = policy.recipe
     spec = policy.observation_spec
-    observation, achieved, goal = (_part(node, spec, key) for key in GOAL_KEYS)
-    parts = [observation, goal]
-    if recipe.goal_input == "difference":
-        parts.append(node("Sub", goal, achieved))
-    elif recipe.goal_input == "relative":
-        parts = [observation, node("Sub", goal, achieved)]
-    elif recipe.goal_input == "rotation":
-        turn = _rotation(node, achieved, goal)
-        parts = [observation, *(_shortened(node, turn, recipe.max_turn) if recipe.max_turn else [turn])]
-    elif recipe.goal_input == "pose":
-        parts += [node("Gather", node("Sub", goal, achieved), [0, 1, 2], axis=1), _rotation(node, achieved, goal)]
-    x = node("Concat", *filter(None, parts), axis=1)
+    x = onnx_inputs.features(node, recipe, *(_part(node, spec, key) for key in GOAL_KEYS))
     width = len(policy.mean)
-    if recipe.observation_clip is not None:
-        x = node.clip(x, -recipe.observation_clip, recipe.observation_clip)
     x = node("Div", node("Sub", x, policy.mean), policy.std)
     if policy.whitening is not None:
         x = node("MatMul", x, block_diag(policy.whitening, np.eye(width - len(policy.whitening))))
@@ -232,19 +219,3 @@ def _traced(actor: CustomActor) -> onnx.ModelProto:
             "with torch.where in place of branches."
         ) from error
     return onnx.load_from_string(content.getvalue())
-
-
-def _shortened(node: Graph, turn: str, angle: float) -> list[str]:
-    """`inputs.shortened`, as its scalar and its vector part."""
-    w = node("Gather", turn, [0], axis=1)
-    vector = node("Gather", turn, [1, 2, 3], axis=1)
-    length = node("Add", node("ReduceL2", vector, axes=[1]), TINY)
-    scale = node("Where", node("Less", w, np.cos(angle / 2)), node("Div", np.sin(angle / 2), length), 1.0)
-    return [node("Max", w, np.cos(angle / 2)), node("Mul", scale, vector)]
-
-
-def _rotation(node: Graph, achieved: str, goal: str) -> str:
-    """`rotation_between` is bilinear, so it is the 16 products of components times a matrix of signs."""
-    first, second = np.divmod(np.arange(16), 4)
-    starts, ends = (node("Gather", pose, (3 + i).tolist(), axis=1) for pose, i in ((achieved, first), (goal, second)))
-    return node("MatMul", node("Mul", starts, ends), rotation_between(np, np.eye(4)[first], np.eye(4)[second]))

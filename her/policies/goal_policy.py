@@ -1,6 +1,5 @@
 """The policy of the hindsight algorithms."""
 
-import dataclasses
 import typing
 from dataclasses import dataclass
 from typing import Self
@@ -16,6 +15,7 @@ from her.policies.policy import Layers, Policy, layers_state, saved_layers, thro
 from her.storage import State
 
 LOG_STD_RANGE = (-5.0, 1.0)
+_FIRST_FIELDS = {"goal_input", "observation_clip", "normalised_clip", "max_turn"}  # of a version 1 recipe
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,7 +38,8 @@ class GoalPolicy(Policy):
 
     @property
     def format_version(self) -> int:
-        return super().format_version if self.whitening is None and self.custom_actor is None else 2
+        plain = self.whitening is None and self.custom_actor is None and self.recipe.goal_input != "relative-pose"
+        return super().format_version if plain and self._recipe_state().keys() == _FIRST_FIELDS else 2
 
     def choose(self, observations: Observations) -> np.ndarray:
         raw, _ = self.outputs(self.inputs(observations))
@@ -58,11 +59,14 @@ class GoalPolicy(Policy):
         return x[:, :size], x[:, size:].clip(*LOG_STD_RANGE)
 
     def state(self) -> State:
-        state: State = {"shapes": self.observation_spec.shapes, "recipe": dataclasses.asdict(self.recipe)}
+        state: State = {"shapes": self.observation_spec.shapes, "recipe": self._recipe_state()}
         state |= self.custom_actor.state() if self.custom_actor else {}
         state |= {"sources": self.observation_spec.sources} if self.observation_spec.sources else {}
         state |= {} if self.whitening is None else {"whitening": self.whitening}
         return state | {"mean": self.mean, "std": self.std} | self.action_spec.state() | layers_state(self.layers)
+
+    def _recipe_state(self) -> State:
+        return {name: value for name, value in vars(self.recipe).items() if value or name in _FIRST_FIELDS}
 
     @classmethod
     def from_state(cls, state: State) -> Self:

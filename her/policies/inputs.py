@@ -1,37 +1,69 @@
 """From an observation and a goal to a network's input. The same code takes NumPy arrays and tensors."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
-GoalInput = Literal["none", "difference", "relative", "pose", "rotation"]
-TINY = 1e-9  # a whole turn has no axis
+from her.policies.rotations import Symmetry, attitude, matrices, rotation_between, shortened, swing_between
+
+GoalInput = Literal["none", "difference", "relative", "pose", "relative-pose", "rotation"]
+SPIN, ORIENTATION = slice(51, 54), slice(57, 61)  # the object's, in a HandManipulate task's observation
 
 
 @dataclass(frozen=True)
 class InputRecipe:
+    """Each field is a setting of the same name."""
+
     goal_input: GoalInput
     observation_clip: float | None
     normalised_clip: float
     max_turn: float | None = None  # radians
+    symmetry: Symmetry | None = None
+    near_distance: float | None = None
+    near_turn: float | None = None  # radians
+
+    @property
+    def shows_goal(self) -> bool:
+        return self.goal_input in ("none", "difference", "pose")
+
+    @property
+    def shows_offset(self) -> bool:
+        return self.goal_input not in ("none", "rotation")
+
+    @property
+    def shows_turn(self) -> bool:
+        return self.goal_input in ("pose", "relative-pose", "rotation")
+
+    @property
+    def turn_limit(self) -> float | None:
+        """Beside the goal itself, a shortened turn would contradict it."""
+        return self.max_turn if self.shows_turn and not self.shows_goal else None
+
+    def state_width(self, observation: int) -> int:
+        """The first features, which come from the observation."""
+        return observation + (9 - 4 if self.symmetry else 0)
 
     def width(self, observation: int, goal: int) -> int:
-        widths = {"none": goal, "relative": goal, "rotation": 4}
-        return observation + widths.get(self.goal_input, 2 * goal)
+        offset = 3 if self.shows_turn else goal
+        offset += offset + 1 if self.near_distance else 0
+        turn = 4 + 5 if self.near_turn else 4
+        shown = self.shows_goal * goal + self.shows_offset * offset + self.shows_turn * turn
+        return self.state_width(observation) + shown
 
     def features(self, xp: Any, observation: Any, achieved: Any, goal: Any, acting: bool = False) -> Any:
         """[n, width], before normalisation. `xp` is numpy or torch."""
-        parts = [observation, goal]
-        if self.goal_input == "difference":
-            parts.append(goal - achieved)
-        elif self.goal_input == "relative":
-            parts = [observation, goal - achieved]
-        elif self.goal_input == "rotation":
-            turn = rotation_between(xp, achieved[:, 3:], goal[:, 3:])
+        parts = symmetric(xp, observation, self.symmetry) if self.symmetry else [observation]
+        if self.shows_goal:
+            parts.append(goal)
+        if self.shows_offset:
+            offset = goal[:, :3] - achieved[:, :3] if self.shows_turn else goal - achieved
+            parts += [offset, *magnified(xp, offset, self.near_distance)]
+        if self.shows_turn:
+            turn = (swing_between if self.symmetry == "rod" else rotation_between)(xp, achieved[:, 3:], goal[:, 3:])
             # Learning sees the whole turn, because that is what the reward is paid for.
-            parts = [observation, shortened(xp, turn, self.max_turn) if acting and self.max_turn else turn]
-        elif self.goal_input == "pose":
-            parts += [goal[:, :3] - achieved[:, :3], rotation_between(xp, achieved[:, 3:], goal[:, 3:])]
+            turn = shortened(xp, turn, self.turn_limit) if acting and self.turn_limit else turn
+            parts.append(turn)
+            if self.near_turn:  # a quaternion lies about half its angle from no turn
+                parts += magnified(xp, xp.concatenate([turn[:, :1] - 1, turn[:, 1:]], axis=1), self.near_turn / 2)
         features = xp.concatenate(parts, axis=1)
         limit = self.observation_clip
         return features if limit is None else xp.clip(features, -limit, limit, out=features)
@@ -44,25 +76,20 @@ class InputRecipe:
         return xp.clip(features, -self.normalised_clip, self.normalised_clip, out=features)
 
 
-def shortened(xp: Any, turns: Any, angle: float) -> Any:
-    """The quaternions [n, 4] about the same axes, by no more than this angle."""
-    w = turns[:, :1]
-    vector = turns[:, 1:]
-    length = xp.sqrt((vector * vector).sum(1)[:, None]) + TINY
-    scale = xp.where(w < math.cos(angle / 2), math.sin(angle / 2) / length, 1)
-    return xp.concatenate([xp.clip(w, math.cos(angle / 2), None), scale * vector], axis=1)
+def symmetric(xp: Any, observation: Any, symmetry: Symmetry) -> list[Any]:
+    """The observation's parts, with nothing that tells apart orientations in which the object behaves alike."""
+    axes = matrices(xp, observation[:, ORIENTATION])
+    spin = (axes * observation[:, None, SPIN]).sum(2)  # MuJoCo gives it in the body's frame
+    between, after = observation[:, SPIN.stop : ORIENTATION.start], observation[:, ORIENTATION.stop :]
+    return [observation[:, : SPIN.start], spin, between, after, attitude(axes, symmetry)]
 
 
-def rotation_between(xp: Any, start: Any, end: Any) -> Any:
-    """The quaternions [n, 4] (w first) that turn `start` into `end`: end * conjugate(start)."""
-    w, x, y, z = start.T
-    a, b, c, d = end.T
-    return xp.stack(
-        [
-            a * w + b * x + c * y + d * z,
-            b * w - a * x + d * y - c * z,
-            c * w - a * y + b * z - d * x,
-            d * w - a * z + c * x - b * y,
-        ],
-        axis=1,
-    )
+def magnified(xp: Any, offsets: Any, scale: float | None) -> list[Any]:
+    """The offsets' directions, which fade to 0 within `scale`, and a column that rises to 1 there.
+
+    Success is decided in a small part of an offset's range, which a network is slow to resolve.
+    """
+    if not scale:
+        return []
+    lengths = xp.sqrt((offsets * offsets).sum(1)[:, None] + scale**2)
+    return [offsets / lengths, scale / lengths]

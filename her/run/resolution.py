@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from her.agents.hindsight import recipe
 from her.agents.hindsight.settings import HindsightSettings
+from her.agents.hindsight.warm_start import network_settings
 from her.engine.comm import Communicator
 from her.engine.context import Context
 from her.envs.rollout import Episode
@@ -37,7 +38,7 @@ def inherited_values(given: dict[str, Any]) -> dict[str, Any]:
     values: dict[str, Any] = {"all_inputs": policy.takes_all_inputs}
     values |= {name: policy.origin[name] for name in ("camera",) if name in policy.origin}
     if isinstance(policy, GoalPolicy) and isinstance(algorithm_settings_in(given), HindsightSettings):
-        values["whiten"] = policy.whitening is not None
+        values |= network_settings(policy)
     return values
 
 

@@ -97,7 +97,7 @@ class HindsightAgent(Agent):
             if self.world.rank == 0 and settings.init_from:
                 trained = load_goal_policy(settings.init_from, "init_from", settings.actor)
                 fit.require_fit(self.task, trained)
-                require_same_network(trained, settings, self.shapes.recipe)
+                require_same_network(trained, settings)
         trained = self.world.broadcast(trained)
         with self.world.together():
             if self.context.learns and trained:

@@ -16,7 +16,6 @@ from her.envs.task import Task
 from her.exploration.reach import EffectorColumns, ReachFirst
 from her.exploration.read_out import ReadOut
 from her.networks.normaliser import Normaliser
-from her.policies.inputs import InputRecipe
 from her.policies.observations import Observations
 from her.replay import preferences
 from her.replay.hindsight import Hindsight, RewardFunction, Transitions
@@ -53,17 +52,16 @@ class Shapes:
         self.camera = task.camera
         self.columns = Columns(observation, 1 if spec.image_goals else goal, actions, list(spec.images))
         goal *= not spec.image_goals
-        self.recipe = InputRecipe(
-            settings.goal_input, settings.observation_clip, settings.normalised_clip, settings.max_turn
-        )
+        self.recipe = settings.input_recipe
         self.features = self.recipe.width(observation, goal)
+        state = self.recipe.state_width(observation)
         self.reach = self.read_out = None
         if columns := settings.effector_columns(goal):
             effector = EffectorColumns(columns, settings.length_scale, settings.reach_distance)
-            self.reach = ReachFirst(effector, observation, self.features - observation)
+            self.reach = ReachFirst(effector, observation, self.features - state)
         elif settings.learn_effector:
             self.read_out = ReadOut(observation, goal, actions, settings.length_scale, settings.rest_tolerance)
-            self.reach = ReachFirst(self.read_out, observation, self.features - observation)
+            self.reach = ReachFirst(self.read_out, observation, self.features - state)
         self.preferences = []
         if settings.moved_redraws:
             self.preferences.append(preferences.moved(settings.moved_redraws, settings.length_scale))
@@ -71,10 +69,10 @@ class Shapes:
             up = settings.lift_direction or [0, 0, 1]
             self.preferences.append(preferences.lifted(settings.lift_redraws, settings.length_scale, up))
         state_floor = settings.min_std if settings.state_min_std is None else settings.state_min_std
-        self.min_std = [state_floor] * observation + [settings.min_std] * (self.features - observation)
+        self.min_std = [state_floor] * state + [settings.min_std] * (self.features - state)
         self.mirror = Mirror(task.env, self.columns) if settings.mirror else None
         inputs = self.features + (self.reach.extra_inputs if self.reach else 0)
-        self.layout = BatchLayout(inputs, actions, observation, len(spec.images))
+        self.layout = BatchLayout(inputs, actions, state, len(spec.images))
 
 
 class Batches:
@@ -89,7 +87,7 @@ class Batches:
     ) -> None:
         self.store = store
         self.demos = demos
-        whitened = shapes.columns.observation.stop if settings.whiten else 0
+        whitened = shapes.layout.state_size if settings.whiten else 0
         self.normaliser = Normaliser(shapes.features, shapes.min_std, store.device, whitened)
         self._settings = settings
         self._shapes = shapes
@@ -100,7 +98,7 @@ class Batches:
         relabelling = functools.partial(
             Hindsight, reward_function, parts.strategy, settings.relabel_k, goal_image=goal_image
         )
-        self.hindsight = relabelling(settings.real_goal_share, settings.goal_noise)
+        self.hindsight = relabelling(settings.real_goal_share, settings.goal_noise, partway=settings.partway_goals)
         # Never another episode's goal: the action shown was not meant for it.
         self.demo_hindsight = relabelling(0)
         self._sampler = parts.sampler or self._preferring

@@ -11,7 +11,7 @@ from torch import Tensor
 from her.agents.hindsight.batches import BatchLayout
 from her.agents.hindsight.learner import Learner
 from her.networks.mlp import Mlp
-from her.networks.passes import MlpPass
+from her.networks.passes import BfloatPass, MlpPass
 
 _tanh_backward = torch.ops.aten.tanh_backward.grad_input
 
@@ -24,7 +24,7 @@ class FastDdpg:
         plain = type(learner.actor) is Mlp and [type(critic) for critic in learner.critics] == [Mlp]
         return cls(learner, layout, batch) if built_in and plain else None
 
-    def __init__(self, learner: Learner, layout: BatchLayout, batch: Tensor) -> None:
+    def __init__(self, learner: Learner, layout: BatchLayout, batch: Tensor, bfloat16: bool = False) -> None:
         """`batch` is where each update's samples will be. The pass overwrites its actions."""
         self._settings = learner.settings
         self._bounds = learner.bounds
@@ -34,7 +34,8 @@ class FastDdpg:
         shown = learner.settings.demo_samples
         zeros = batch.new_zeros
         networks = learner.critics[0], learner.actor, learner.target_critics[0], learner.target_actor
-        self._passes = [MlpPass(network, size) for network in networks if isinstance(network, Mlp)]
+        kind = BfloatPass if bfloat16 else MlpPass
+        self._passes = [kind(network, size) for network in networks if isinstance(network, Mlp)]
         self._action_weights = self._passes[0].weights[0][layout.action]
         self._error = zeros(size, 1)
         self._action_slope = zeros(size, layout.action_size)

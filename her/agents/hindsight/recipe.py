@@ -113,18 +113,34 @@ def invalid_aids(settings: HindsightSettings, task: Task) -> dict[str, tuple[Any
     """The aids in these settings that a wrapper has made wrong: the value that turns each off, and the reason."""
     if task.camera:
         needed = {"mirror": False, "goal_input": "difference", "max_turn": None, "observation_clip": None}
+        needed |= {"symmetry": None, "near_distance": None, "near_turn": None}
         reason = "the actor sees through a camera"
         return {name: (value, reason) for name, value in needed.items() if getattr(settings, name) != value}
     if not (task.robot_id and own_wrappers(task.env)):
         return {}
     invalid: dict[str, tuple[Any, str]] = {}
     inner = task.env.unwrapped.observation_space["desired_goal"].shape
-    if settings.goal_input in ("pose", "rotation") and task.shapes.get("desired_goal") != inner:
-        invalid["goal_input"] = "difference", "a wrapper changes the goal's shape"
-        invalid["max_turn"] = None, "a wrapper changes the goal's shape"
+    if settings.input_recipe.shows_turn and task.shapes.get("desired_goal") != inner:
+        reason = "a wrapper changes the goal's shape"
+        invalid |= {"goal_input": ("difference", reason), "max_turn": (None, reason), "near_turn": (None, reason)}
+    if settings.symmetry and not _passes_on(task, "observation"):
+        invalid["symmetry"] = None, "a wrapper changes the observation"
+        if settings.symmetry == "rod":  # its roll would use up a limited turn
+            invalid["max_turn"] = invalid["symmetry"]
+    if settings.near_distance and not _passes_on(task, "achieved_goal"):
+        invalid["near_distance"] = None, "a wrapper changes the goal"
     if settings.mirror and not _plays_as_bare(task):
         invalid["mirror"] = False, "a wrapper changes what the robot does or sees"
-    return invalid
+    return {name: change for name, change in invalid.items() if getattr(settings, name) != change[0]}
+
+
+def _passes_on(task: Task, key: str) -> bool:
+    """Whether this part of the observation begins with the robot's own, give or take a little noise."""
+    seen = task.env.reset(seed=0)[0]
+    own = task.env.unwrapped._get_obs()[key]
+    if task.observation_spec.sources or not isinstance(seen, Mapping) or np.ndim(seen.get(key, 0)) != 1:
+        return False
+    return len(seen[key]) >= len(own) and np.allclose(seen[key][: len(own)], own, atol=0.05)
 
 
 def _plays_as_bare(task: Task) -> bool:

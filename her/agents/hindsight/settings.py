@@ -10,7 +10,8 @@ from her.envs import fit
 from her.envs.task import Task
 from her.errors import InputError
 from her.networks.cloning import DATA_WEIGHT
-from her.policies.inputs import GoalInput
+from her.policies.inputs import ORIENTATION, GoalInput, InputRecipe
+from her.policies.rotations import Symmetry
 from her.replay.hindsight import Strategy
 from her.robots import mirror
 from her.settings import setting
@@ -38,6 +39,7 @@ class HindsightSettings:
     return_max: float | None = setting(None, "upper clip of targets; auto follows the rewards seen")
     hidden_size: int = setting(128, "units in each hidden layer", low=1)
     hidden_layers: int = setting(3, "hidden layers of each network", low=1, high=100)
+    bfloat16: bool = setting(False, "ddpg-her's own networks: multiply in bfloat16 on a processor that has it")
     learning_rate: float = setting(1e-3, "Adam's step size", above=0)
     action_penalty: float = setting(0.05, "weight of the mean squared action, scaled to [-1, 1]", low=0)
     actor_every: int = setting(2, "critic updates for each actor update", low=1)
@@ -58,6 +60,7 @@ class HindsightSettings:
     relabel_kwargs: dict[str, Any] = setting({}, "keyword arguments for your own goal strategy")
     relabel_k: float = setting(4.0, "hindsight goals for each original one", low=0)
     real_goal_share: float = setting(0.15, "share of samples given another episode's real goal", low=0, high=1)
+    partway_goals: bool = setting(False, "put each of those goals only a random part of the way from the achieved one")
     goal_noise: float = setting(0.0, "largest Gaussian noise on hindsight goals, in the goal's units", low=0)
     goal_input: GoalInput = setting(
         "difference",
@@ -65,11 +68,18 @@ class HindsightSettings:
     )
     max_turn: float | None = setting(
         None,
-        "goal_input rotation: act as if the goal were at most this many radians away",
+        "goal_input rotation or relative-pose: act as if the goal were at most this many radians away",
         above=0,
         high=6.28,
         unset="off",
     )
+    symmetry: Symmetry | None = setting(
+        None, "HandManipulate: show equal-looking orientations alike; a rod's roll is also ignored", unset="off"
+    )
+    near_distance: float | None = setting(
+        None, "also show the offset to the goal magnified within this distance", above=0, unset="off"
+    )
+    near_turn: float | None = setting(None, "likewise for the turn to the goal, in radians", above=0, unset="off")
     observation_clip: float | None = setting(None, "clip of raw inputs", above=0, unset="off")
     normalised_clip: float = setting(5.0, "clip of normalised inputs", above=0)
     min_std: float = setting(0.01, "floor of the normaliser's standard deviations", above=0)
@@ -114,6 +124,10 @@ class HindsightSettings:
         """The last rows of a batch."""
         return 0 if self.demos is None else math.ceil(self.batch_size * self.demo_share)
 
+    @property
+    def input_recipe(self) -> InputRecipe:
+        return InputRecipe(**{field.name: getattr(self, field.name) for field in dataclasses.fields(InputRecipe)})
+
     def effector_columns(self, goal: int) -> list[int]:
         if self.gripper_index is None:
             return self.effector or []
@@ -132,9 +146,13 @@ class HindsightSettings:
     def idle(self) -> dict[str, str]:
         """The settings that cannot act beside the others, each with the reason."""
         reaches = self.reach_samples > 0
+        inputs = self.input_recipe
         groups = [
-            (self.goal_input != "rotation", "goal_input is not rotation", "max_turn"),
+            (not inputs.shows_turn or inputs.shows_goal, "goal_input is not rotation or relative-pose", "max_turn"),
+            (not inputs.shows_turn, f"goal_input is {self.goal_input}", "near_turn"),
+            (not inputs.shows_offset, f"goal_input is {self.goal_input}", "near_distance"),
             (self.relabel == "none", "relabel is none", "relabel_k real_goal_share goal_noise"),
+            (self.relabel == "none" or not self.real_goal_share, "no sample gets a real goal", "partway_goals"),
             (not reaches, "there is no effector", "reach_share reach_distance"),
             (reaches and not self.effector_columns(1), "the effector is learnt", "reach_distance"),
             (bool(self.effector_columns(1)), "the effector's columns are known", "learn_effector"),
@@ -162,11 +180,17 @@ class HindsightSettings:
             raise InputError(f"return_min ({self.return_min}) must be below return_max ({self.return_max}).")
         if self.return_min is not None or self.return_max is not None:
             self._require_room_between_clips(task)
-        if self.goal_input in ("pose", "rotation") and goal != 7:
+        if self.input_recipe.shows_turn and goal != 7:
             raise InputError(
                 f"goal_input {self.goal_input} needs goals of a position and a quaternion, but {task.name}'s have "
                 f"{goal} numbers. Use difference."
             )
+        if self.symmetry and not (
+            (task.robot_id or "").startswith("HandManipulate") and observation >= ORIENTATION.stop
+        ):
+            raise InputError(f"symmetry needs the observations of a HandManipulate task. Turn it off for {task.name}.")
+        if self.partway_goals and self.input_recipe.shows_turn:
+            raise InputError("partway_goals moves goals along a straight line, which no rotation follows. Turn it off.")
         if self.effector and self.gripper_index is not None:
             raise InputError("effector and gripper_index both say where the effector is. Set one of them to off.")
         columns = self.effector_columns(goal)
@@ -202,9 +226,10 @@ class HindsightSettings:
         needed: dict[str, Any] = {"mirror": False}
         if task.camera:  # these would mix what the actor must not see into what it does
             needed |= {"whiten": False, "goal_input": "difference", "observation_clip": None}
+            needed |= {"symmetry": None, "near_distance": None}
         if task.observation_spec.image_goals:  # these measure between goals
             needed |= {"probe": False, "goal_input": "none", "goal_noise": 0, "moved_redraws": 0, "lift_redraws": 0}
-            needed |= {"effector": None, "gripper_index": None, "learn_effector": False}
+            needed |= {"effector": None, "gripper_index": None, "learn_effector": False, "partway_goals": False}
         if wrong := [name for name, value in needed.items() if getattr(self, name) != value]:
             raise InputError(
                 f"{wrong[0]} = {getattr(self, wrong[0])} cannot work with {task.name}'s images. Leave it out."

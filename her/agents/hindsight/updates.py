@@ -14,6 +14,7 @@ from her.agents.hindsight.learner import Batch, Learner
 from her.agents.hindsight.settings import HindsightSettings
 from her.agents.hindsight.vision import Sight
 from her.engine.context import Context
+from her.engine.device import has_bfloat16
 from her.engine.flat import FlatAdam, FlatParameters, copy_buffers, named_buffers
 from her.engine.graphs import prepared
 from her.errors import InputError
@@ -63,6 +64,8 @@ class Updates:
         self.fast = None if sight else FastDdpg.for_networks(learner, layout, self.batch)
         if context.device.type != "meta":
             self._try_losses()
+        if self.fast and settings.bfloat16 and has_bfloat16(context.device):
+            self.fast = FastDdpg(learner, layout, self.batch, bfloat16=True)
         gradients = self.fast.gradients if self.fast else self._autograd
         # Indexed by whether the actor takes part.
         self.gradients = [prepared(context, gradients, with_actor) for with_actor in (False, True)]

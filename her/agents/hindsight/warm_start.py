@@ -10,20 +10,21 @@ from her.errors import InputError
 from her.networks.mlp import Mlp, copy_layers
 from her.networks.normaliser import Normaliser
 from her.policies.goal_policy import GoalPolicy
-from her.policies.inputs import InputRecipe
 
 
-def require_same_network(policy: GoalPolicy, settings: HindsightSettings, recipe: InputRecipe) -> None:
-    theirs: dict[str, Any] = {}
-    ours: dict[str, Any] = {}
-    theirs["actor"] = plugins.without_local_names(policy.custom_actor and policy.custom_actor.name)
-    ours["actor"] = plugins.without_local_names(settings.actor)
+def network_settings(policy: GoalPolicy) -> dict[str, Any]:
+    """The settings that give a run this policy's inputs and layers."""
+    values = vars(policy.recipe) | {"whiten": policy.whitening is not None}
     if policy.layers:
-        theirs |= {"hidden_size": len(policy.layers[0][1]), "hidden_layers": len(policy.layers) - 1}
-        ours |= {"hidden_size": settings.hidden_size, "hidden_layers": settings.hidden_layers}
-    theirs |= vars(policy.recipe) | {"whiten": policy.whitening is not None}
-    ours |= vars(recipe) | {"whiten": settings.whiten}
-    if differing := [name for name in ours if ours[name] != theirs[name]]:
+        values |= {"hidden_size": len(policy.layers[0][1]), "hidden_layers": len(policy.layers) - 1}
+    return values
+
+
+def require_same_network(policy: GoalPolicy, settings: HindsightSettings) -> None:
+    theirs = {"actor": plugins.without_local_names(policy.custom_actor and policy.custom_actor.name)}
+    theirs |= network_settings(policy)
+    ours = vars(settings) | {"actor": plugins.without_local_names(settings.actor)}
+    if differing := [name for name in theirs if ours[name] != theirs[name]]:
         flags = " ".join(f"--{name.replace('_', '-')} {theirs[name] or 'off'}" for name in differing)
         raise InputError(f"The policy in init_from has another network than this run. To match it, add {flags}")
 

@@ -1,0 +1,93 @@
+"""`InputRecipe.features`, as ONNX nodes. Each function here mirrors its namesake in `inputs` or `rotations`."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from her.policies import rotations
+from her.policies.inputs import ORIENTATION, SPIN, InputRecipe
+from her.policies.onnx_graph import Graph
+
+_END = 2**31 - 1
+_POSITION, _QUATERNION = slice(0, 3), slice(3, 7)
+
+
+def features(node: Graph, recipe: InputRecipe, observation: str, achieved: str, goal: str) -> str:
+    parts = _symmetric(node, observation, recipe.symmetry) if recipe.symmetry else [observation]
+    if recipe.shows_goal:
+        parts.append(goal)
+    if recipe.shows_offset:
+        offset = node("Sub", goal, achieved)
+        offset = _columns(node, offset, _POSITION) if recipe.shows_turn else offset
+        parts += [offset, *_magnified(node, offset, recipe.near_distance)]
+    if recipe.shows_turn:
+        start, end = (_columns(node, pose, _QUATERNION) for pose in (achieved, goal))
+        if recipe.symmetry == "rod":
+            turn = _swing_between(node, start, end)
+        else:
+            turn = _bilinear(node, functools.partial(rotations.rotation_between, np), start, 4, end, 4)
+        turn = _shortened(node, turn, recipe.turn_limit) if recipe.turn_limit else turn
+        parts.append(turn)
+        if recipe.near_turn:
+            parts += _magnified(node, node("Sub", turn, np.eye(4)[0]), recipe.near_turn / 2)
+    x = node("Concat", *filter(None, parts), axis=1)
+    limit = recipe.observation_clip
+    return x if limit is None else node.clip(x, -limit, limit)
+
+
+def _symmetric(node: Graph, observation: str, symmetry: rotations.Symmetry) -> list[str]:
+    spans = slice(0, SPIN.start), SPIN, slice(SPIN.stop, ORIENTATION.start), ORIENTATION, slice(ORIENTATION.stop, _END)
+    before, spin, between, orientation, after = (_columns(node, observation, span) for span in spans)
+    axes = _matrices(node, orientation)
+    spin = _bilinear(node, lambda a, b: _square(a) @ b[:, :, None], axes, 9, spin, 3)
+    if symmetry == "cube":
+        cubes = node("Mul", node("Mul", axes, axes), axes)
+        attitude = _bilinear(node, lambda a, b: _square(a) @ _square(b).mT, cubes, 9, axes, 9)
+    else:
+        attitude = _bilinear(node, lambda a, b: a[:, 2::3, None] * b[:, None, 2::3], axes, 9, axes, 9)
+    return [before, spin, between, after, attitude]
+
+
+def _matrices(node: Graph, turns: str) -> str:
+    """Flat, as [batch, 9]."""
+    return _bilinear(node, lambda *_: rotations.MATRIX_FORM, turns, 4, turns, 4)
+
+
+def _swing_between(node: Graph, start: str, end: str) -> str:
+    first, second = (_columns(node, _matrices(node, one), slice(2, 9, 3)) for one in (start, end))
+    turn = _bilinear(node, lambda a, b: np.column_stack([(a * b).sum(1), np.cross(a, b)]), first, 3, second, 3)
+    turn = node("Add", turn, np.eye(4)[0])
+    return node("Div", turn, node("Add", node("ReduceL2", turn, axes=[1]), rotations.TINY))
+
+
+def _shortened(node: Graph, turn: str, angle: float) -> str:
+    w, vector = (_columns(node, turn, span) for span in (slice(0, 1), slice(1, 4)))
+    length = node("Add", node("ReduceL2", vector, axes=[1]), rotations.TINY)
+    scale = node("Where", node("Less", w, np.cos(angle / 2)), node("Div", np.sin(angle / 2), length), 1.0)
+    return node("Concat", node("Max", w, np.cos(angle / 2)), node("Mul", scale, vector), axis=1)
+
+
+def _magnified(node: Graph, offsets: str, scale: float | None) -> list[str]:
+    if not scale:
+        return []
+    lengths = node("Sqrt", node("Add", node("ReduceSumSquare", offsets, axes=[1]), scale**2))
+    return [node("Div", offsets, lengths), node("Div", scale, lengths)]
+
+
+def _bilinear(
+    node: Graph, function: Callable[..., np.ndarray], left: str, left_width: int, right: str, right_width: int
+) -> str:
+    """A function that is linear in each of two rows: their columns' products, times its values on unit rows."""
+    first, second = np.divmod(np.arange(left_width * right_width), right_width)
+    values = function(np.eye(left_width)[first], np.eye(right_width)[second]).reshape(len(first), -1)
+    factors = node("Gather", left, first.tolist(), axis=1), node("Gather", right, second.tolist(), axis=1)
+    return node("MatMul", node("Mul", *factors), values)
+
+
+def _columns(node: Graph, x: str, span: slice) -> str:
+    return node("Slice", x, [span.start], [span.stop], [1], [span.step or 1])
+
+
+def _square(rows: np.ndarray) -> np.ndarray:
+    return rows.reshape(-1, 3, 3)
