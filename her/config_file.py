@@ -85,6 +85,6 @@ def _version_1_meaning(table: dict[str, Any]) -> dict[str, Any]:
     if {"simulator", "progress", "threads"} <= table.keys():
         added["all_inputs"] = False
     if {"gripper_index", "min_std", "reach_distance"} <= table.keys():
-        added |= {"probe": False, "average_share": 0, "bfloat16": False, "partway_goals": False}
+        added |= {"probe": False, "average_share": 0, "bfloat16": False}
         added |= dict.fromkeys(("symmetry", "near_distance", "near_turn"), "off")
     return added

@@ -65,3 +65,8 @@ if ! .venv/bin/python -c 'from her.envs.rendering import find_backend; find_back
     echo "Videos need OSMesa or EGL. On Debian and Ubuntu: sudo apt install libosmesa6" >&2
   fi
 fi
+
+# Where PYTHONDONTWRITEBYTECODE is set, as in many containers, every launch would compile these modules again.
+PYTHONDONTWRITEBYTECODE='' .venv/bin/python -c '
+import her, her.cli.train, torch.utils.tensorboard
+her.make_env("FetchReach-v4")' || echo "her does not start yet. Run .venv/bin/her doctor to see why." >&2

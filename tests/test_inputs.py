@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, agent_for, train
+from helpers import TESTS, TINY, agent_for, train
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
@@ -16,6 +16,7 @@ import her
 from her.config_file import read_config
 from her.policies.inputs import ORIENTATION, SPIN, GoalInput, InputRecipe
 from her.policies.rotations import rotation_between, swing_between
+from her.run.config import resolve
 
 EGG = "HandManipulateEggRotate-v1"
 CUBE = Rotation.create_group("O")
@@ -126,16 +127,15 @@ def test_the_spin_shown_is_mujocos_in_the_worlds_frame(name):
     np.testing.assert_allclose(features[0, SPIN], data.body("object").cvel[:3], atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("env", "settings", "message"),
-    [
-        ("FetchPush-v4", {"symmetry": "cube"}, "symmetry needs the observations of a HandManipulate task"),
-        (EGG, {"partway_goals": True}, "partway_goals moves goals along a straight line"),
-    ],
-)
-def test_an_aid_that_cannot_work_is_refused(env, settings, message):
-    with pytest.raises(her.InputError, match=message):
-        agent_for(env, **settings)
+def test_symmetry_is_refused_for_another_task():
+    with pytest.raises(her.InputError, match="symmetry needs the observations of a HandManipulate task"):
+        agent_for("FetchPush-v4", symmetry="cube")
+
+
+def test_a_version_1_config_gains_none_of_the_presets_newer_aids():
+    stored = read_config(TESTS / "fixtures/run-v1/config.toml")
+    settings = resolve(her.Config(**stored).given, "HandManipulateEggFull-v1")[1]
+    assert not any([settings.symmetry, settings.near_distance, settings.near_turn, settings.bfloat16])
 
 
 def reversed_columns(env):

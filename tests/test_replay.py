@@ -150,12 +150,3 @@ def test_the_policy_acts_as_the_learners_actor_does_on_a_batch():
     assert not batch[:16, 25:31].any()
     distance = batch[:16, layout.next_inputs][:, -4:-1].norm(dim=1) * 0.1
     assert batch[:16, layout.reward].ravel().tolist() == (-(distance > 0.03).float()).tolist()
-
-
-def test_a_partway_goal_lies_between_the_achieved_goal_and_a_real_one():
-    store, rng = filled([8]), np.random.default_rng(0)
-    hindsight = Hindsight(Exact(), STRATEGIES["future"], 4, real_goal_share=1, partway=True)
-    steps = hindsight.relabel(store, store.draw(4000, rng), rng)
-    time, goal = steps.now[:, 1], steps.now[:, COLUMNS.desired][:, 1]
-    shares = (time - goal) / (time + 1)  # the real goal is at -1
-    assert shares.quantile(torch.tensor([0, 0.25, 0.5, 1])).tolist() == pytest.approx([0, 0.25, 0.5, 1], abs=0.03)

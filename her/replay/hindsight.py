@@ -38,10 +38,8 @@ class Hindsight:
         real_goal_share: float,
         noise: float = 0,
         goal_image: tuple[int, ...] | None = None,
-        partway: bool = False,
     ) -> None:
         """Without a strategy, no goal changes. `goal_image` is the shape of goals that are images."""
-        self._partway = partway
         self.success_share: Tensor | None = None  # of the latest relabelled samples: those with the best reward
         self._reward_function = reward_function
         self._strategy = strategy
@@ -69,11 +67,8 @@ class Hindsight:
         reached = now[:0, columns.achieved]
         if len(in_hindsight):
             reached = torch.as_tensor(self._strategy(Replay(store), draw.step[in_hindsight], rng))
-        asked = store.read(store.draw(len(borrowing), rng).row, columns.desired)
-        if self._partway:
-            shares = store.to_device(rng.random((len(asked), 1), np.float32))
-            asked = store.read(draw.row[borrowing], columns.achieved).lerp(asked, shares)
-        goal = torch.cat([reached, asked])
+        asked = store.draw(len(borrowing), rng).row
+        goal = torch.cat([reached, store.read(asked, columns.desired)])
         if self._noise:
             # Each goal has its own scale, so that hits and near misses both stay common in many dimensions.
             scales = self._noise * rng.random((len(reached), 1), np.float32)

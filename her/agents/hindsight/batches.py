@@ -98,7 +98,7 @@ class Batches:
         relabelling = functools.partial(
             Hindsight, reward_function, parts.strategy, settings.relabel_k, goal_image=goal_image
         )
-        self.hindsight = relabelling(settings.real_goal_share, settings.goal_noise, partway=settings.partway_goals)
+        self.hindsight = relabelling(settings.real_goal_share, settings.goal_noise)
         # Never another episode's goal: the action shown was not meant for it.
         self.demo_hindsight = relabelling(0)
         self._sampler = parts.sampler or self._preferring

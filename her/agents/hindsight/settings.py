@@ -60,7 +60,6 @@ class HindsightSettings:
     relabel_kwargs: dict[str, Any] = setting({}, "keyword arguments for your own goal strategy")
     relabel_k: float = setting(4.0, "hindsight goals for each original one", low=0)
     real_goal_share: float = setting(0.15, "share of samples given another episode's real goal", low=0, high=1)
-    partway_goals: bool = setting(False, "put each of those goals only a random part of the way from the achieved one")
     goal_noise: float = setting(0.0, "largest Gaussian noise on hindsight goals, in the goal's units", low=0)
     goal_input: GoalInput = setting(
         "difference",
@@ -152,7 +151,6 @@ class HindsightSettings:
             (not inputs.shows_turn, f"goal_input is {self.goal_input}", "near_turn"),
             (not inputs.shows_offset, f"goal_input is {self.goal_input}", "near_distance"),
             (self.relabel == "none", "relabel is none", "relabel_k real_goal_share goal_noise"),
-            (self.relabel == "none" or not self.real_goal_share, "no sample gets a real goal", "partway_goals"),
             (not reaches, "there is no effector", "reach_share reach_distance"),
             (reaches and not self.effector_columns(1), "the effector is learnt", "reach_distance"),
             (bool(self.effector_columns(1)), "the effector's columns are known", "learn_effector"),
@@ -189,8 +187,6 @@ class HindsightSettings:
             (task.robot_id or "").startswith("HandManipulate") and observation >= ORIENTATION.stop
         ):
             raise InputError(f"symmetry needs the observations of a HandManipulate task. Turn it off for {task.name}.")
-        if self.partway_goals and self.input_recipe.shows_turn:
-            raise InputError("partway_goals moves goals along a straight line, which no rotation follows. Turn it off.")
         if self.effector and self.gripper_index is not None:
             raise InputError("effector and gripper_index both say where the effector is. Set one of them to off.")
         columns = self.effector_columns(goal)
@@ -229,7 +225,7 @@ class HindsightSettings:
             needed |= {"symmetry": None, "near_distance": None}
         if task.observation_spec.image_goals:  # these measure between goals
             needed |= {"probe": False, "goal_input": "none", "goal_noise": 0, "moved_redraws": 0, "lift_redraws": 0}
-            needed |= {"effector": None, "gripper_index": None, "learn_effector": False, "partway_goals": False}
+            needed |= {"effector": None, "gripper_index": None, "learn_effector": False}
         if wrong := [name for name, value in needed.items() if getattr(self, name) != value]:
             raise InputError(
                 f"{wrong[0]} = {getattr(self, wrong[0])} cannot work with {task.name}'s images. Leave it out."
