@@ -8,6 +8,7 @@ import torch
 from helpers import TESTS, TINY, assert_same_run, flags, run, train
 
 import her
+from her.agents.hindsight import recipe
 from her.config_file import read_config
 from her.engine.comm import Communicator
 from her.engine.context import Context
@@ -89,9 +90,11 @@ def test_with_joint_angles_alone_the_read_out_moves_the_object_more_often(tmp_pa
 def test_units_change_no_action(tmp_path):
     actions = []
     for unit in (1e-3, 1, 1e3):
-        policy = train("pushers:Pusher-v0", tmp_path / str(unit), steps=1200, env_kwargs={"unit": unit}).policy
+        # Large steps would amplify rounding errors.
+        settings = {"steps": 1200, "env_kwargs": {"unit": unit}, "learning_rate": 1e-4}
+        policy = train("pushers:Pusher-v0", tmp_path / str(unit), **settings).policy
         actions.append(policy.act(pushers.Pusher(unit).reset(seed=1)[0]))
-    np.testing.assert_allclose(actions, [actions[1]] * 3, atol=0.02)
+    np.testing.assert_allclose(actions, [actions[1]] * 3, atol=0.005)
 
 
 def test_findings_are_printed_and_stored_and_their_steps_count(tmp_path, capsys):
@@ -100,6 +103,7 @@ def test_findings_are_printed_and_stored_and_their_steps_count(tmp_path, capsys)
     assert f"Probe, {finished.metrics[0]['steps']:,} steps" in line
     assert "columns 6, 7" in line
     expected = {"gripper_index": 6, "length_scale": 0.1, "reach_distance": 0.1, "min_std": 0.02, "gamma": 0.9167}
+    expected |= {"near_distance": 0.1, "learning_rate": 0.002, "polyak": 0.9}
     assert expected.items() <= stored(finished).items()
 
 
@@ -108,6 +112,20 @@ def test_a_given_value_wins(given, tmp_path):
     settings = stored(train("pushers:Pusher-v0", tmp_path, steps=600, **given))
     assert (given | {"effector": "off", "learn_effector": False}).items() <= settings.items()
     assert settings["state_min_std"] == ("auto" if "min_std" in given else 0)
+
+
+@pytest.mark.parametrize(
+    ("env", "given", "expected"),
+    [
+        ("FetchPush-v4", {}, (0.002, 0.05, 140)),
+        ("FetchSlide-v4", {}, (None, None, 100)),
+        ("FetchReach-v4", {}, (None, None, 200)),
+        ("FetchPush-v4", {"images": True, "camera": 16}, (None, None, 200)),
+    ],
+)
+def test_only_pushing_and_lifting_without_images_learn_in_larger_steps(env, given, expected):
+    values = recipe.settings_for(findings(env), Task(env, **given), 4, {})
+    assert tuple(map(values.get, ("learning_rate", "near_distance", "updates_per_cycle"))) == expected
 
 
 def test_a_version_1_config_gets_no_probe(tmp_path, capsys):

@@ -18,13 +18,15 @@ from her.robots import mirror
 
 # Found on Fetch, and held on the other tasks in docs/results.md.
 _COMMON = {"batch_size": 128, "target_every": 2, "real_goal_share": 0.3}
+# With these, pushing and lifting are learnt in about half of the updates.
+_QUICK, _QUICK_UPDATES = {"learning_rate": 2e-3, "polyak": 0.9}, 0.7
 _LOOK_AHEAD, _FAR_LOOK_AHEAD = 0.4, 2 / 3  # how far the discount sees, as a share of the horizon
 _USUAL_REWARDS = (0.03, 30)  # what a miss may cost for the learning rate and the action penalty to suit
 
 # The settings that rest on a measurement, and so may differ between seeds.
 MEASURED = frozenset(
     {"length_scale", "rest_tolerance", "min_std", "reach_distance", "reward_scale", "lift_direction"}
-    | {"gripper_index", "effector", "learn_effector", "whiten"}
+    | {"gripper_index", "effector", "learn_effector", "whiten", "near_distance"}
 )
 
 
@@ -59,6 +61,9 @@ def settings_for(found: Findings, task: Task, episodes_per_cycle: int, stated: M
         values |= {"action_penalty": 0.05, "noise": 0.1, "real_goal_share": 0.4}
         values["gamma"] = _discount(_FAR_LOOK_AHEAD * horizon)
         values["updates_per_cycle"] = -(-values["updates_per_cycle"] // 2)
+    elif not task.observation_spec.images:
+        values |= _QUICK | {"near_distance": length}
+        values["updates_per_cycle"] = max(round(_QUICK_UPDATES * values["updates_per_cycle"]), 1)
     if stated.keys() & {"effector", "gripper_index"}:
         return values
     # The offset from effector to object is a small difference of large numbers. Unless the observation has it,
