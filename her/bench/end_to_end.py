@@ -19,7 +19,7 @@ from her.bench import rival
 from her.bench.timing import Contestant, median_rates
 from her.engine.comm import world
 from her.engine.context import Context
-from her.engine.device import thread_limit
+from her.engine.device import has_bfloat16, thread_limit
 from her.engine.launcher import find_mpirun
 from her.envs.task import Task
 from her.errors import HerError
@@ -33,6 +33,8 @@ def measure(rounds: int) -> dict[str, float]:
     commands = {"one_rank": [*_WORKER, "her"]}
     if launcher:
         commands["two_ranks"] = [launcher, "-n", "2", *_WORKER, "her"]
+        if has_bfloat16(torch.device("cpu")):
+            commands["bfloat16"] = [launcher, "-n", "2", *_WORKER, "bfloat16"]
     if rival.installed():
         commands["sb3"] = [*_WORKER, "sb3"]
     with contextlib.ExitStack() as stack:
@@ -75,7 +77,7 @@ def _serve(contestant: str, pipe: Path) -> None:
     with contextlib.ExitStack() as stack:
         turns = stack.enter_context(pipe.open("r" if ranks.rank else "w")) if ranks.size > 1 else None
         stack.enter_context(thread_limit(2 if contestant == "sb3" else 1))
-        cycle = _sb3_cycle() if contestant == "sb3" else _her_cycle()
+        cycle = _sb3_cycle() if contestant == "sb3" else _her_cycle(bfloat16=contestant == "bfloat16")
         for _ in turns if turns and ranks.rank else sys.stdin:
             if turns and ranks.rank == 0:
                 print(file=turns, flush=True)
@@ -85,10 +87,10 @@ def _serve(contestant: str, pipe: Path) -> None:
                 print(steps, time.perf_counter() - start, flush=True)
 
 
-def _her_cycle() -> Callable[[], int]:
+def _her_cycle(bfloat16: bool) -> Callable[[], int]:
     task = Task("FetchPush-v4")
     ranks = world()
-    settings = resolve({"preset": "paper"}, task.name)[1].for_task(task)
+    settings = resolve({"preset": "paper", "bfloat16": bfloat16}, task.name)[1].for_task(task)
     agent = algos.build("ddpg-her", settings, task, Context(ranks, ranks.size, torch.device("cpu"), seed=0))
 
     def cycle() -> int:

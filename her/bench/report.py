@@ -70,6 +70,7 @@ def table(result: dict[str, Any]) -> str:
     two = whole.get("two_ranks")
     row("Training steps, two ranks", two, whole["bound"], "Stable-Baselines3, two threads", whole.get("sb3"))
     row("Training steps, two ranks", two, None, "one rank", whole["one_rank"])
+    row("Training steps, `bfloat16`", whole.get("bfloat16"), None, "Stable-Baselines3, two threads", whole.get("sb3"))
     row("Samples, replay 1% full", samples["one_percent"], None, "full replay", samples["full"])
     if camera := result.get("pixels"):
         size = f"{pixels.SIZE} pixels"
