@@ -49,6 +49,14 @@ class InputRecipe:
         shown = self.shows_goal * goal + self.shows_offset * offset + self.shows_turn * turn
         return self.state_width(observation) + shown
 
+    def magnified_columns(self, observation: int, goal: int) -> range:
+        """The features that `near_distance` adds. They have no unit."""
+        if not (self.near_distance and self.shows_offset):
+            return range(0)
+        offset = 3 if self.shows_turn else goal
+        start = self.state_width(observation) + self.shows_goal * goal + offset
+        return range(start, start + offset + 1)
+
     def features(self, xp: Any, observation: Any, achieved: Any, goal: Any, acting: bool = False) -> Any:
         """[n, width], before normalisation. `xp` is numpy or torch."""
         parts = symmetric(xp, observation, self.symmetry) if self.symmetry else [observation]

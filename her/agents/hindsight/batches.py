@@ -24,6 +24,7 @@ from her.replay.view import Replay, uniform
 from her.robots.mirror import Mirror
 
 _PIECE, _IMAGE_PIECE = 4096, 512  # samples
+_UNITLESS_MIN_STD = 0.01  # min_std is in the task's units
 
 
 class BatchLayout:
@@ -70,6 +71,8 @@ class Shapes:
             self.preferences.append(preferences.lifted(settings.lift_redraws, settings.length_scale, up))
         state_floor = settings.min_std if settings.state_min_std is None else settings.state_min_std
         self.min_std = [state_floor] * state + [settings.min_std] * (self.features - state)
+        for column in self.recipe.magnified_columns(observation, goal):
+            self.min_std[column] = _UNITLESS_MIN_STD
         self.mirror = Mirror(task.env, self.columns) if settings.mirror else None
         inputs = self.features + (self.reach.extra_inputs if self.reach else 0)
         self.layout = BatchLayout(inputs, actions, state, len(spec.images))
