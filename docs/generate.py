@@ -30,7 +30,7 @@ FIGURES = {
     "curves": "Fetch*/default-* Hand*/default-*",
     "unseen": "disguised*/default-* panda*/default-* highway*/default-*",
     "parts": "FetchP*/default-* */no-effector-* */no-hindsight-* */paper-*",
-    "learners": "FetchPush-v4/default-seed1 FetchPush-v4/td3-* FetchPush-v4/sac-* FetchPush-v4/tqc-*",
+    "learners": "FetchPush-v4/small-steps-seed1 FetchPush-v4/td3-* FetchPush-v4/sac-* FetchPush-v4/tqc-*",
     "demonstrations": "*/*demos-*",
     "push-baselines": "FetchPush-v4/default-* FetchPush-v4/ddpg-* FetchPush-v4/ppo-*",
     "baselines": "CartPole-v1/ppo-seed* CartPole-v1/reinforce-seed* CartPole-v1/dqn-seed* Pendulum-v1/*",
