@@ -1,3 +1,4 @@
+import re
 import tomllib
 
 import pytest
@@ -37,6 +38,12 @@ def test_presets_apply_to_their_robots_only():
     general = resolve({}, None)
     assert not general[1].mirror
     assert all(resolve({}, env) != general for env in robot_ids())
+
+
+def test_touch_sensors_and_dense_rewards_keep_their_tasks_preset():
+    plain = {env: re.sub(r"_\w+TouchSensors|Dense", "", env) for env in robot_ids()}
+    assert plain["HandManipulateEggRotate_BooleanTouchSensorsDense-v1"] == "HandManipulateEggRotate-v1"
+    assert [env for env in plain if resolve({}, env) != resolve({}, plain[env])] == []
 
 
 @pytest.mark.parametrize(
