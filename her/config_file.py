@@ -86,5 +86,5 @@ def _version_1_meaning(table: dict[str, Any]) -> dict[str, Any]:
         added["all_inputs"] = False
     if {"gripper_index", "min_std", "reach_distance"} <= table.keys():
         added |= {"probe": False, "average_share": 0, "bfloat16": False}
-        added |= dict.fromkeys(("symmetry", "near_distance", "near_turn"), "off")
+        added |= dict.fromkeys(("symmetry", "near_distance", "near_turn", "coast_distance"), "off")
     return added

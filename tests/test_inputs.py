@@ -136,6 +136,7 @@ def test_a_version_1_config_gains_none_of_the_presets_newer_aids():
     stored = read_config(TESTS / "fixtures/run-v1/config.toml")
     settings = resolve(her.Config(**stored).given, "HandManipulateEggFull-v1")[1]
     assert not any([settings.symmetry, settings.near_distance, settings.near_turn, settings.bfloat16])
+    assert resolve(her.Config(**stored).given, "FetchSlide-v4")[1].coast_distance is None
 
 
 def reversed_columns(env):

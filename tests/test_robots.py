@@ -99,7 +99,7 @@ def test_the_batched_simulator_matches_the_stock_one(env_id):
 
 @pytest.mark.parametrize("env_id", EVERY_ID)
 def test_a_cycle_trains_and_relabelled_rewards_are_the_tasks_own(env_id):
-    agent, rng = agent_for(env_id, episodes_per_cycle=1), np.random.default_rng(0)
+    agent, rng = agent_for(env_id, episodes_per_cycle=1, coast_distance="off"), np.random.default_rng(0)
     agent.cycle()
     assert agent.updates == 10
     assert np.isfinite(list(agent.losses.values())).all()

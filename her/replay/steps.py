@@ -155,7 +155,8 @@ class StepReplay:
         columns = self.columns
         seen = slice(self.columns.action.start)
         if self._hindsight:
-            now, after, reward, terminal = (part.numpy() for part in self._hindsight.relabel(self.store, draw, rng))
+            relabelled = self._hindsight.relabel(self.store, draw, rng)
+            now, after, reward, terminal = (part.numpy() for part in relabelled[:4])
             after[:, columns.desired] = now[:, columns.desired]  # the goal may have changed with the step
             return [now[:, None, seen], now[:, columns.action], reward, gamma * ~terminal, after[:, None, seen]]
         later = draw.row[:, None] + np.minimum(np.arange(steps), draw.ahead[:, None] - 1)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from her.envs.rollout import Episode
+from her.replay.strokes import Strokes
 
 _CHUNK_BYTES = 16 * 2**20
 # Numbers that only some runs keep for each row, and what they are until they are set.
@@ -90,6 +91,7 @@ class ReplayBuffer:
         horizon: int,
         device: torch.device,
         preferences: Sequence[Preference] = (),
+        strokes: Strokes | None = None,
     ) -> None:
         self.columns = columns
         self.steps = 0
@@ -99,6 +101,8 @@ class ReplayBuffer:
         self._draws = np.empty((size, 3), np.int32)
         self._preferences = preferences
         self._preferred = np.zeros((len(preferences), size), bool)
+        self.strokes = strokes
+        self._marks = np.empty((2, size if strokes else 0), np.int32)
         self._beside: dict[str, np.ndarray] = {}
         self._infos: np.ndarray | None = None
         # Equal images of an episode are one object, so a goal that never changes takes one frame.
@@ -137,6 +141,9 @@ class ReplayBuffer:
             self._draws[slots] = draws
             for preference, preferred in zip(self._preferences, self._preferred, strict=True):
                 preferred[slots] = preference.test(rows[:, self.columns.achieved])
+            if self.strokes:
+                parts = rows[:, self.columns.observation], rows[:, self.columns.achieved]
+                self._marks[:, slots] = self.strokes.mark(*parts)
             for name in self._beside.keys() | beside.keys():
                 self._ring(name)[places] = beside.get(name, _BESIDE[name])
             if infos and self._infos is None:
@@ -160,6 +167,13 @@ class ReplayBuffer:
                 others = rng.integers(self.steps, size=len(steps))
                 steps = np.where(preferred.take(self._first_step + steps, mode="wrap"), steps, others)
         return steps
+
+    def in_stroke(self, steps: np.ndarray) -> np.ndarray:
+        return self._marks[0].take(self._first_step + steps, mode="wrap") > 0
+
+    def coasts(self, steps: np.ndarray) -> np.ndarray:
+        """How many steps of coasting come straight after each of these."""
+        return self._marks[1].take(self._first_step + steps, mode="wrap").astype(np.int64)
 
     def every_step(self) -> Draw:
         return self.at(np.arange(self.steps))

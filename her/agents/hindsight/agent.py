@@ -79,7 +79,9 @@ class HindsightAgent(Agent):
         demos = saved_demos(saved) if saved else self._read_demos()
         with self.world.together():
             if context.learns:
-                store = ReplayBuffer(shapes.columns, self._capacity, task.horizon, device, shapes.preferences)
+                store = ReplayBuffer(
+                    shapes.columns, self._capacity, task.horizon, device, shapes.preferences, shapes.strokes
+                )
                 shown = demo_store(demos, shapes.columns, device) if demos else None
                 batches = Batches(settings, shapes, self.reward_function, store, shown, self.parts)
                 self.trainer = Trainer(learner, settings, task, shapes, batches, context)

@@ -20,10 +20,12 @@ from her.policies.observations import Observations
 from her.replay import preferences
 from her.replay.hindsight import Hindsight, RewardFunction, Transitions
 from her.replay.store import Columns, ReplayBuffer
+from her.replay.strokes import Strokes
 from her.replay.view import Replay, uniform
 from her.robots.mirror import Mirror
 
 _PIECE, _IMAGE_PIECE = 4096, 512  # samples
+_STROKE_REDRAWS = 8
 _UNITLESS_MIN_STD = 0.01  # min_std is in the task's units
 
 
@@ -56,10 +58,12 @@ class Shapes:
         self.recipe = settings.input_recipe
         self.features = self.recipe.width(observation, goal)
         state = self.recipe.state_width(observation)
-        self.reach = self.read_out = None
+        self.reach = self.read_out = self.strokes = None
         if columns := settings.effector_columns(goal):
             effector = EffectorColumns(columns, settings.length_scale, settings.reach_distance)
             self.reach = ReachFirst(effector, observation, self.features - state)
+            if settings.coast_distance:
+                self.strokes = Strokes(columns, settings.coast_distance, settings.rest_tolerance)
         elif settings.learn_effector:
             self.read_out = ReadOut(observation, goal, actions, settings.length_scale, settings.rest_tolerance)
             self.reach = ReachFirst(self.read_out, observation, self.features - state)
@@ -99,21 +103,34 @@ class Batches:
         self._piece = _IMAGE_PIECE if goal_image else _PIECE
         self._most_for_normaliser = _IMAGE_PIECE if goal_image else sys.maxsize
         relabelling = functools.partial(
-            Hindsight, reward_function, parts.strategy, settings.relabel_k, goal_image=goal_image
+            Hindsight,
+            reward_function,
+            parts.strategy,
+            settings.relabel_k,
+            goal_image=goal_image,
+            gamma=settings.gamma or 0,
         )
         self.hindsight = relabelling(settings.real_goal_share, settings.goal_noise)
         # Never another episode's goal: the action shown was not meant for it.
         self.demo_hindsight = relabelling(0)
         self._sampler = parts.sampler or self._preferring
         self._sampled: list[np.ndarray] = []  # the steps of the latest batches
+        self._rewards: list[Tensor] = []  # and their rewards
 
     def diagnostics(self) -> dict[str, float]:
         share = self.hindsight.success_share
         return {} if share is None else {"relabelled_success": share.item()}
 
+    def reward_range(self) -> tuple[Tensor, Tensor]:
+        """Of the single steps in the latest batches. A batch's own column may hold the sum over several."""
+        return torch.cat(self._rewards).aminmax()
+
     def newest_features(self, steps: int, rng: np.random.Generator) -> Tensor:
         """A relabelled sample of the newest steps, for the normaliser: it must know hindsight goals too."""
         draw = self.store.draw(min(steps, self._most_for_normaliser), rng, newest=steps)
+        # The stroke needs millimetres, which the spread of a coasting object would hide.
+        if self.store.strokes and (kept := self.store.in_stroke(draw.step)).any():
+            draw = self.store.at(draw.step[kept])
         return self._features(self.hindsight.relabel(self.store, draw, rng).now)
 
     def demo_features(self, rng: np.random.Generator) -> Tensor:
@@ -130,6 +147,7 @@ class Batches:
         shown = self._settings.demo_samples
         self._statistics = *self.normaliser.mean_and_std(), self.normaliser.whitening()
         self._sampled.clear()
+        self._rewards.clear()
         batches = torch.empty(updates, size, layout.width, device=self.store.device)
         # In pieces, so that the intermediate tensors stay small.
         for part in batches.split(max(self._piece // size, 1) if batches.is_cpu else updates):
@@ -166,10 +184,14 @@ class Batches:
 
     def _preferring(self, replay: Replay, count: int, rng: np.random.Generator) -> np.ndarray:
         """The built-in sampler."""
-        return self.store.prefer(uniform(replay, count, rng), rng)
+        steps = self.store.prefer(uniform(replay, count, rng), rng)
+        for _ in range(_STROKE_REDRAWS if self.store.strokes else 0):
+            steps = np.where(self.store.in_stroke(steps), steps, uniform(replay, count, rng))
+        return steps
 
     def _fill(self, rows: Tensor, steps: Transitions) -> None:
-        steps.reward.mul_(self._settings.reward_scale)
+        scale = self._settings.reward_scale
+        steps = steps._replace(reward=scale * steps.reward, later_reward=scale * steps.later_reward)
         if self._shapes.mirror:
             self._shapes.mirror.reflect_(steps.now[::2])
             self._shapes.mirror.reflect_(steps.after[::2])
@@ -190,8 +212,9 @@ class Batches:
             inputs = shapes.recipe.normalise_(torch, self._features(rows), *self._statistics)
             packed[:, span.start : span.start + shapes.features] = inputs
         packed[:, layout.action] = steps.now[:, shapes.columns.action]
-        packed[:, layout.reward] = steps.reward[:, None]
-        packed[:, layout.discount] = ~steps.terminal[:, None] * (self._settings.gamma or 0.0)
+        self._rewards.append(steps.reward)
+        packed[:, layout.reward] = (steps.reward + steps.later_reward)[:, None]
+        packed[:, layout.discount] = (~steps.terminal * (self._settings.gamma or 0.0) ** steps.span)[:, None]
         if frames := shapes.columns.frames:
             packed[:, layout.frames] = torch.cat([steps.now[:, frames], steps.after[:, frames]], 1)
         return packed

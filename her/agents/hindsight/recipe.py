@@ -132,8 +132,8 @@ def invalid_aids(settings: HindsightSettings, task: Task) -> dict[str, tuple[Any
         invalid["symmetry"] = None, "a wrapper changes the observation"
         if settings.symmetry == "rod":  # its roll would use up a limited turn
             invalid["max_turn"] = invalid["symmetry"]
-    if settings.near_distance and not _passes_on(task, "achieved_goal"):
-        invalid["near_distance"] = None, "a wrapper changes the goal"
+    if (settings.near_distance or settings.coast_distance) and not _passes_on(task, "achieved_goal"):
+        invalid |= dict.fromkeys(("near_distance", "coast_distance"), (None, "a wrapper changes the goal"))
     if settings.mirror and not _plays_as_bare(task):
         invalid["mirror"] = False, "a wrapper changes what the robot does or sees"
     return {name: change for name, change in invalid.items() if getattr(settings, name) != change[0]}

@@ -100,6 +100,9 @@ class HindsightSettings:
     moved_redraws: int = setting(0, "redraw a sample this often until its episode moves the object", low=0, high=100)
     lift_redraws: int = setting(0, "redraw a sample this often until its episode lifts the object", low=0, high=100)
     lift_direction: list[float] | None = setting(None, "which way a lift goes, as a unit vector; auto is 0,0,1")
+    coast_distance: float | None = setting(
+        None, "striking: an object that moves this far from the effector is beyond its control", above=0, unset="off"
+    )
     mirror: bool = setting(False, "Fetch with an object: reflect half of the samples left to right")
     demos: str | None = setting(None, "a Minari dataset to learn from, by id or folder", unset="off")
     demo_share: float = setting(0.2, "demos: their share of each batch", above=0, high=0.9)
@@ -154,6 +157,7 @@ class HindsightSettings:
             (not reaches, "there is no effector", "reach_share reach_distance"),
             (reaches and not self.effector_columns(1), "the effector is learnt", "reach_distance"),
             (bool(self.effector_columns(1)), "the effector's columns are known", "learn_effector"),
+            (not self.effector_columns(1), "the effector's columns are not known", "coast_distance"),
             (not self.lift_redraws, "lift_redraws is 0", "lift_direction"),
             (not self.demos, "there are no demos", "demo_share cloning_weight"),
             (bool(self.sampler), "your sampler chooses the steps", "moved_redraws lift_redraws"),

@@ -87,7 +87,7 @@ class Trainer:
             batches = self.batches.sample(count, rng)
         show = functools.partial(self._show, batches[..., self._shapes.layout.frames]) if self._sight else None
         batches = batches.to(self._context.device)
-        self._widen_reward_range(*batches[..., self._shapes.layout.reward].aminmax())
+        self._widen_reward_range(*self.batches.reward_range())
         automatic = return_bounds(self.reward_range, settings.gamma or 0.0, self._task.horizon)
         given = zip((settings.return_min, settings.return_max), automatic, strict=True)
         low, high = (auto if own is None else own * settings.reward_scale for own, auto in given)
