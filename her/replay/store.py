@@ -14,6 +14,7 @@ from her.envs.rollout import Episode
 from her.replay.strokes import Strokes
 
 _CHUNK_BYTES = 16 * 2**20
+_STROKE_REDRAWS = 8
 # Numbers that only some runs keep for each row, and what they are until they are set.
 _BESIDE = {"extra_rewards": 0.0, "td_errors": np.inf}
 
@@ -161,9 +162,12 @@ class ReplayBuffer:
         return self.at(rng.integers(earliest, self.steps, count))
 
     def prefer(self, steps: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Redraws the steps whose episodes fail a preference."""
-        for preference, preferred in zip(self._preferences, self._preferred, strict=True):
-            for _ in range(preference.redraws):
+        """Redraws the steps whose episodes fail a preference, and then those outside a stroke."""
+        wanted = [(one.redraws, passed) for one, passed in zip(self._preferences, self._preferred, strict=True)]
+        if self.strokes:
+            wanted.append((_STROKE_REDRAWS, self._marks[0]))
+        for redraws, preferred in wanted:
+            for _ in range(redraws):
                 others = rng.integers(self.steps, size=len(steps))
                 steps = np.where(preferred.take(self._first_step + steps, mode="wrap"), steps, others)
         return steps

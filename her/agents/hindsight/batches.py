@@ -25,7 +25,6 @@ from her.replay.view import Replay, uniform
 from her.robots.mirror import Mirror
 
 _PIECE, _IMAGE_PIECE = 4096, 512  # samples
-_STROKE_REDRAWS = 8
 _UNITLESS_MIN_STD = 0.01  # min_std is in the task's units
 
 
@@ -184,10 +183,7 @@ class Batches:
 
     def _preferring(self, replay: Replay, count: int, rng: np.random.Generator) -> np.ndarray:
         """The built-in sampler."""
-        steps = self.store.prefer(uniform(replay, count, rng), rng)
-        for _ in range(_STROKE_REDRAWS if self.store.strokes else 0):
-            steps = np.where(self.store.in_stroke(steps), steps, uniform(replay, count, rng))
-        return steps
+        return self.store.prefer(uniform(replay, count, rng), rng)
 
     def _fill(self, rows: Tensor, steps: Transitions) -> None:
         scale = self._settings.reward_scale
