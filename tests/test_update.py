@@ -98,8 +98,9 @@ def test_hand_written_gradients_match_autograd(sizes, demos, seed):
         torch.testing.assert_close([p.grad for p in network.parameters()], list(gradients), rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("threads", [1, 2])
-def test_products_of_strided_views_land_in_the_given_buffer(threads):
+@pytest.mark.parametrize(("threads", "numpy"), [(1, True), (1, False), (2, True)])
+def test_products_of_strided_views_land_in_the_given_buffer(threads, numpy, monkeypatch):
+    monkeypatch.setattr("her.networks.passes._PREFER_NUMPY", numpy)
     left, right, out = torch.tensor([[1.0, 2, 9], [3, 4, 9]])[:, :2], torch.tensor([[1.0, 10]]).T, torch.zeros(2, 1)
     with thread_limit(threads):
         multiply(*map(operand, (left, right, out)))

@@ -10,11 +10,13 @@ from torch import Tensor
 from her.networks.mlp import Mlp
 
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
+# torch's MKL uses AVX-512 on Intel's processors alone. With no more than AVX2, NumPy's OpenBLAS can be far slower.
+_PREFER_NUMPY = torch.backends.cpu.get_cpu_capability() != "AVX2"
 
 
 def operand(tensor: Tensor) -> Any:
-    """What `multiply` takes. On one thread that is a NumPy view, since NumPy's BLAS is tuned for every maker."""
-    return tensor.numpy() if tensor.is_cpu and torch.get_num_threads() == 1 else tensor
+    """What `multiply` takes: a NumPy view where NumPy's BLAS is the faster, else the tensor."""
+    return tensor.numpy() if _PREFER_NUMPY and tensor.is_cpu and torch.get_num_threads() == 1 else tensor
 
 
 def multiply(left: Any, right: Any, out: Any, bias: Any = None) -> None:
