@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from helpers import agent_for, explored, run
@@ -30,6 +31,8 @@ def test_the_exported_policy_gives_the_same_actions(env, settings, tmp_path):
     agent.cycle()
     policy, seen = agent.policy, explored(agent)[0].observations
     export(policy, tmp_path / "policy.onnx")
+    nodes = onnx.load(tmp_path / "policy.onnx").graph.node
+    assert len({node.name for node in nodes}) == len(nodes)  # an old onnxruntime needs that
     session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
     for count, scale in [(1, 1), (12, 1), (5, 1000)]:  # the last is far past both clips
         inputs = {key: np.float32(scale * rows[:count]) for key, rows in seen.items()}

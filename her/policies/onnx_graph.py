@@ -22,7 +22,8 @@ class Graph:
         """Adds a node. An input is an earlier node's name, or a constant."""
         names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
         name = name or f"{operation}_{len(self._nodes)}"
-        self._nodes.append(helper.make_node(operation, names, [name], **attributes))
+        # onnxruntime 1.19 names a fused node after an original, and refuses two of one name.
+        self._nodes.append(helper.make_node(operation, names, [name], name=name, **attributes))
         return name
 
     def input(self, name: str, shape: tuple[int, ...]) -> str:
