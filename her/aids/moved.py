@@ -10,6 +10,8 @@ from her.replay.view import Replay
 
 # In length scales. Beyond the second all count alike, or an object that was flung away would count most.
 _NEGLIGIBLE, _AMPLE = 0.5, 2.5
+_STRETCH = 12  # steps
+_SETTLING = 3  # steps, in which an object may drop into place
 
 
 class MovedSampler(NamedTuple):
@@ -39,6 +41,12 @@ class Travel:
         return replay.derived(self._of_episode, steps)
 
     def _of_episode(self, observations: np.ndarray, achieved: np.ndarray) -> np.ndarray:
-        length = self._settings.length_scale
-        furthest = np.abs(achieved - achieved[0]).max(0)[self._settings.goal_entries(achieved.shape[1])]
+        settings = self._settings
+        length = settings.length_scale
+        furthest = np.abs(achieved - achieved[0]).max(0)[settings.goal_entries(achieved.shape[1])]
+        if settings.goal_parts > 1:
+            # Such an episode is several tasks long, so each step is judged by its own stretch of it.
+            time = np.arange(len(achieved) - 1)[:, None]
+            stretch = achieved[(time + np.arange(-_STRETCH // 3, _STRETCH)).clip(_SETTLING).clip(max=len(time))]
+            furthest = np.ptp(stretch, axis=1).reshape(len(time), settings.goal_parts, -1).max(1)
         return np.minimum(furthest, _AMPLE * length) * (furthest > _NEGLIGIBLE * length)

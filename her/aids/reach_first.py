@@ -30,6 +30,7 @@ class ReachFirst(Aid):
         self.batch_rows = setup.settings.reach_samples
         self.unit = setup.settings.length_scale  # about the size of the object
         self.far = setup.settings.reach_distance  # beyond this, the effector is not at its object
+        self._features = setup.settings.features(setup.task)
 
     def position(self, observation: Any) -> Any:
         """Of the effector, from NumPy arrays or tensors."""
@@ -39,10 +40,17 @@ class ReachFirst(Aid):
         """The position at which the effector touches the object."""
         return achieved[:, : len(self._columns)]
 
+    def _object(self, xp: Any, achieved: Any, goal: Any) -> Any:
+        """Of a goal's several parts, the one that is being placed."""
+        if self._features.goal_parts == 1:
+            return achieved
+        chosen = self._features.chosen_part(xp, achieved, goal)
+        return (achieved.reshape(*chosen.shape, -1) * chosen[:, :, None]).sum(1)
+
     def guide(self, inputs: np.ndarray, moment: Moment, rng: np.random.Generator) -> None:
         """Points some of the effectors that are far from their object at it."""
-        seen = (moment.observations[key].reshape(len(inputs), -1) for key in ("observation", "achieved_goal"))
-        position, point = self.position(next(seen)), self.target(next(seen))
+        position = self.position(moment.flat("observation"))
+        point = self.target(self._object(np, moment.flat("achieved_goal"), moment.flat("desired_goal")))
         guided = (np.linalg.norm(point - position, axis=1) > self.far) & (rng.random(len(inputs)) < _GUIDED_SHARE)
         for span, values, _ in self._aimed(point - position, point - position):
             inputs[guided, span] = values[guided] if np.ndim(values) else values
@@ -55,7 +63,8 @@ class ReachFirst(Aid):
         after = store.read(draw.row + 1)
         later = self.position(store.read(draw.row + rng.integers(1, draw.ahead + 1), columns.observation))
         in_hindsight = store.to_device(rng.random((count, 1)) < _HINDSIGHT_SHARE)
-        point = torch.where(in_hindsight, later, self.target(now[:, columns.achieved]))
+        place = self._object(torch, now[:, columns.achieved], now[:, columns.desired])
+        point = torch.where(in_hindsight, later, self.target(place))
         offset, next_offset = (point - self.position(rows[:, columns.observation]) for rows in (now, after))
         missed = next_offset.norm(dim=1) > _ARRIVED * self.unit
         never = torch.zeros_like(missed)

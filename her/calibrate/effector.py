@@ -44,8 +44,10 @@ class EffectorSearch:
         in_turn = [one for row in itertools.zip_longest(*by_width) for one in row if one]
         return [one for other in in_turn for one in (in_turn[0], other)]
 
-    def trial(self, candidate: Candidate, rng: np.random.Generator) -> Callable[[Observations], np.ndarray]:
-        """Chooses one episode's actions, which drive these columns to the object."""
+    def trial(
+        self, candidate: Candidate, rng: np.random.Generator, entry: int = 0
+    ) -> Callable[[Observations], np.ndarray]:
+        """Chooses one episode's actions, which drive these columns to the object that starts at the goal's `entry`."""
         actions = [episode.actions.reshape(len(episode), -1).astype(np.float64) for episode in self._episodes]
         moves = np.concatenate([np.diff(flat(one, "observation")[:, candidate], axis=0) for one in self._episodes])
         response = np.linalg.lstsq(delayed(actions, self._delay), moves, rcond=None)[0]
@@ -55,7 +57,7 @@ class EffectorSearch:
         def choose(observations: Observations) -> np.ndarray:
             position = observations["observation"].reshape(1, -1)[:, candidate]
             position = position + sum(action @ response for action in taken[::-1][: self._delay])
-            target = observations["achieved_goal"].reshape(1, -1)[:, : len(candidate)]
+            target = observations["achieved_goal"].reshape(1, -1)[:, entry : entry + len(candidate)]
             action = (target - position) @ steering * (len(taken) >= _SETTLING_STEPS)
             action /= max(np.abs(action).max(), 1)
             # The noise keeps it from resting on top of the object.
@@ -110,7 +112,9 @@ class EffectorSearch:
         return likeliest if plausible and arrivals >= _FEWEST_CONTACTS else None
 
     def _contacts(self, episodes: Sequence[Episode]) -> list[tuple[Episode, int]]:
-        return [(one, row) for one in episodes for row in contacts(flat(one, "achieved_goal"), self._tolerance)]
+        """Of the goal's first position, since its later entries may be other objects."""
+        paths = ((one, flat(one, "achieved_goal")[:, :3]) for one in episodes)
+        return [(one, row) for one, path in paths for row in contacts(path, self._tolerance)]
 
     def _usual_gap(self, candidate: Candidate) -> float:
         return max(float(np.median(_gaps(candidate, self._observations, self._achieved))), self._tolerance)

@@ -25,4 +25,6 @@ def goal_columns(episodes: Sequence[Episode], noise: float) -> list[int]:
             continue
         for copy in (wanted, wanted - reached, reached - wanted):
             found |= (seen - copy[:, None]).std(0) < margin
-    return np.flatnonzero(found).tolist()
+    # A stack's goal lies where its base stands, and the base's own position gives nothing away.
+    is_achieved = [(achieved == seen[:, [column]]).all(0).any() for column in range(seen.shape[1])]
+    return np.flatnonzero(found & ~np.array(is_achieved, bool)).tolist()

@@ -46,6 +46,11 @@ def rest_share(paths: Sequence[np.ndarray], tolerance: float) -> float:
     return float((moves <= tolerance).mean())
 
 
+def speed(paths: Sequence[np.ndarray]) -> float:
+    """How far these paths typically move in a step."""
+    return float(np.median(np.concatenate([distances(path, lag := min(_LAG, len(path) - 1)) / lag for path in paths])))
+
+
 def contacts(path: np.ndarray, tolerance: float) -> list[int]:
     """The rows of a path [T + 1, width] in which it has just begun to move after a rest."""
     found = []

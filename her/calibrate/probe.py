@@ -4,13 +4,15 @@ Random actions give its lengths, its noise and its delay. If the goal mostly res
 touched, and further cycles steer each likely effector to it, until contacts tell which it is.
 """
 
+import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from her.calibrate import leaks, motion, scale
+from her.calibrate import leaks, motion, objects, scale
 from her.calibrate.effector import Candidate, EffectorSearch
 from her.calibrate.response import Response, measure_response
 from her.engine.context import Context
@@ -26,7 +28,16 @@ _RANDOM_STEPS = 400
 _RANDOM_EPISODES = 8
 _TRIAL_EPISODES = 16
 _TRIAL_STEPS = 1600
+_FAR_STEPS = 60
+GENTLE = 0.25
 _RESTING = 0.5  # an object stands still for more than this share of the time
+
+
+class Objects(NamedTuple):
+    number: int
+    radius: float  # all may be this far from their goals at once
+    size: float  # the effector's usual distance from one that it touches
+    columns: list[int]  # of the observation, for each in turn
 
 
 @dataclass(frozen=True)
@@ -42,8 +53,17 @@ class Measurements:
     rest_share: float  # of the time, under random actions
     response: Response
     goal_columns: list[int]  # of the observation: those that give the desired goal away
+    horizon: int
+    steps_to_goal: float  # at the speed of random actions, and at most the horizon
     effector: Candidate | None = None
+    gentle_speed: float = 0.0  # for far goals: under random actions in a GENTLE share of the range, against full ones
+    objects: Objects | None = None  # if the goal has several
     guessed: bool = False  # the run's budget ended before the probe did
+
+    @property
+    def has_far_goals(self) -> bool:
+        """Only where the robot itself is the goal, and every entry counts, can a map of achieved goals guide it."""
+        return min(self.steps_to_goal, self.horizon / 2) > _FAR_STEPS and not (self.has_object or self.ignored_entries)
 
     @property
     def has_object(self) -> bool:
@@ -61,7 +81,8 @@ class Probe:
         self._seen: list[Episode] = []
         self._still_steps = min(_STILL_STEPS, task.horizon // 2)
 
-    def run(self) -> Measurements:
+    def run(self, goal_parts: int | None = None) -> Measurements:
+        """`goal_parts` is the number of objects in a goal, if that is known."""
         self._play_randomly(min(_STEPS_FOR_EACH_ACTION * self._task.action_spec.size, _MOST_FIRST_STEPS), 1)
         found = self._context.world.on_rank_0(self._measure)
         if found.has_object and self._play_randomly(_RANDOM_STEPS, _RANDOM_EPISODES):
@@ -69,7 +90,23 @@ class Probe:
         if found.has_object:
             search = EffectorSearch(list(self._seen), found.rest_tolerance, found.goal_distance, found.response.delay)
             found = replace(found, effector=self._find_effector(search))
+            if found.threshold and goal_parts is None:
+                goal_parts = self._count_objects(search, found)
+        if found.has_far_goals and not self._out_of_steps():
+            found = replace(found, gentle_speed=self._gentle_speed())
+        if goal_parts and goal_parts > 1:
+            found = replace(found, objects=self._context.world.on_rank_0(lambda: self._objects(goal_parts, found)))
         return replace(found, steps=self._steps(), guessed=self._out_of_steps())
+
+    def played(self, action_range: float) -> list[list[Episode]]:
+        """This rank's episodes of each cycle, with their actions in units of that share of the range."""
+        return [[replace(one, actions=one.actions / action_range) for one in cycle] for cycle in self.cycles]
+
+    def _gentle_speed(self) -> float:
+        before = len(self._seen)
+        self._play_cycle(functools.partial(self._random_episodes, share=GENTLE))
+        paths = [motion.flat(episode, "achieved_goal") for episode in self._seen]
+        return motion.speed(paths[before:]) / (motion.speed(paths[:before]) or 1e-30)
 
     def _measure(self) -> Measurements:
         task = self._task
@@ -81,6 +118,7 @@ class Probe:
         paths = [np.delete(motion.flat(episode, "achieved_goal"), ignored, 1) for episode in seen]
         noise = motion.sensor_noise(paths[0][: self._still_steps + 1], paths)
         tolerance = motion.rest_tolerance(noise, length)
+        moving = [paths[0][min(self._still_steps, len(paths[0]) - 2) :], *paths[1:]]
         return Measurements(
             steps=self._steps(),
             threshold=threshold,
@@ -90,15 +128,47 @@ class Probe:
             ignored_entries=ignored,
             noise=float(noise.max()),
             rest_tolerance=scale.rounded(tolerance),
-            rest_share=motion.rest_share(
-                [paths[0][min(self._still_steps, len(paths[0]) - 2) :], *paths[1:]], tolerance
-            ),
+            rest_share=motion.rest_share(moving, tolerance),
             response=measure_response(seen),
             goal_columns=leaks.goal_columns(seen, float(noise.max())),
+            horizon=task.horizon,
+            steps_to_goal=min(distance / (motion.speed(moving) or 1e-30), task.horizon),
         )
 
     def _find_effector(self, search: EffectorSearch) -> Candidate | None:
         order = self._context.world.on_rank_0(search.trial_order)
+        for _ in self._trials(search, [(candidate, 0) for candidate in order]):
+            if effector := self._context.world.on_rank_0(lambda: search.verdict(self._seen)):
+                return effector
+        if order and self._out_of_steps():
+            return order[0]
+        return self._context.world.on_rank_0(lambda: search.best_guess(self._seen))
+
+    def _count_objects(self, search: EffectorSearch, found: Measurements) -> int:
+        """Steers the effector to each further position that the goal may hold, and sees whether that moves alone."""
+        if not (effector := found.effector) or found.ignored_entries:
+            return 1
+        width = motion.flat(self._seen[0], "achieved_goal").shape[1]
+
+        def are_objects(count: int) -> bool:
+            gaps = objects.lone_contacts(self._seen, effector, count, found.rest_tolerance)
+            return objects.are_objects(gaps, self._seen, effector)
+
+        for count in objects.possible_counts(width, effector):
+            for _ in self._trials(search, [(effector, entry) for entry in range(0, width, width // count)[::-1]]):
+                if self._context.world.on_rank_0(functools.partial(are_objects, count)):
+                    return count
+        return 1
+
+    def _objects(self, count: int, found: Measurements) -> Objects:
+        seen = self._seen
+        radius = scale.success_threshold(self._task, seen[0], found.goal_distance, count) or found.length_scale
+        gaps = objects.lone_contacts(seen, found.effector, count, found.rest_tolerance) if found.effector else []
+        size = float(np.median(np.concatenate(gaps))) if any(map(len, gaps)) else radius
+        return Objects(count, radius, scale.rounded(size), objects.object_columns(seen, count, found.rest_tolerance))
+
+    def _trials(self, search: EffectorSearch, aims: list[tuple[Candidate, int]]) -> Iterator[None]:
+        """Plays cycles that steer these columns to these entries of the goal in turn, and pauses after each."""
         first_episode = len(self._seen)
         first_step = self._steps()
 
@@ -106,17 +176,16 @@ class Probe:
             task = self._task
             episodes = []
             for number, seed in enumerate(seeds, first - first_episode):
-                choose = search.trial(order[number % len(order)], rng)
+                candidate, entry = aims[number % len(aims)]
+                choose = search.trial(candidate, rng, entry)
                 episodes += play(task.envs, [seed], task.horizon, choose, task.action_spec.to_task_units)
             return episodes
 
-        while order and len(self._seen) < first_episode + _TRIAL_EPISODES and self._steps() < first_step + _TRIAL_STEPS:
+        while aims and len(self._seen) < first_episode + _TRIAL_EPISODES and self._steps() < first_step + _TRIAL_STEPS:
             if self._out_of_steps():
-                return order[0]
+                return
             self._play_cycle(play_trials)
-            if effector := self._context.world.on_rank_0(lambda: search.verdict(self._seen)):
-                return effector
-        return self._context.world.on_rank_0(lambda: search.best_guess(self._seen))
+            yield
 
     def _play_randomly(self, steps: int, episodes: int) -> bool:
         """Plays until there are that many of both. Returns whether any were lacking."""
@@ -125,14 +194,16 @@ class Probe:
             self._play_cycle(self._random_episodes)
         return self._steps() > before
 
-    def _random_episodes(self, seeds: list[int], first: int, rng: np.random.Generator) -> list[Episode]:
+    def _random_episodes(
+        self, seeds: list[int], first: int, rng: np.random.Generator, share: float = 1
+    ) -> list[Episode]:
         task = self._task
         actions = held_random(task.action_spec.size, rng)
         lockstep = Lockstep()
         calls = itertools.count()
 
         def choose(observations: Observations) -> np.ndarray:
-            chosen = actions(len(lockstep.running)).copy()
+            chosen = share * actions(len(lockstep.running))
             if first == 0 and next(calls) == lockstep.time < self._still_steps:
                 chosen[lockstep.running == 0] = 0
             return chosen

@@ -23,9 +23,7 @@ class RewardShape(NamedTuple):
     hit: float = 0.0  # for a goal that is met exactly
     miss: float = -1.0  # for a real goal at its usual distance
     graded: float = 0.0  # the share of that difference that comes gradually, and not in one jump
-    flatness: float = (
-        0.0  # near the goal: 0 if the reward is at least as steep there as elsewhere, and 1 if it is level
-    )
+    flatness: float = 0.0  # 0 if the reward is at least as steep near the goal as elsewhere, and 1 if it is level
 
 
 def rounded(value: float) -> float:
@@ -63,8 +61,11 @@ def ignored_entries(task: Task, episodes: Sequence[Episode]) -> list[int]:
     return []
 
 
-def success_threshold(task: Task, episode: Episode, distance: float) -> float | None:
-    """How far a goal can move along its strictest axis before the reward changes. A dense reward has none."""
+def success_threshold(task: Task, episode: Episode, distance: float, parts: int = 1) -> float | None:
+    """How far a goal can move along its strictest axis before the reward changes. A dense reward has none.
+
+    A goal's `parts` all move at once.
+    """
     achieved = flat(episode, "achieved_goal")[-1]
     reward_function = TaskReward(task)
 
@@ -74,7 +75,8 @@ def success_threshold(task: Task, episode: Episode, distance: float) -> float | 
     edges = []
     with _asking():
         perfect = reward(achieved)
-        for axis in np.eye(min(len(achieved), _MOST_ENTRIES), len(achieved)):
+        size = len(achieved) // parts
+        for axis in np.tile(np.eye(min(size, _MOST_ENTRIES), size), parts):
             inside = 1e-3 * distance
             outside = 10 * distance
             if reward(achieved + inside * axis) != perfect or reward(achieved + outside * axis) == perfect:

@@ -14,13 +14,17 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument("--out", type=Path, metavar="FILE.toml", help="a new file (default: push.toml, and so on)")
     parser.add_argument("--effector", metavar="NAME", help="a site or a body (default: found in the model)")
     parser.add_argument("--gripper", metavar="NAME", help="an actuator (default: found in the model)")
+    parser.add_argument("--objects", type=int, choices=[2, 3, 4], help="to push or to stack (default: 1 and 2)")
     options = parser.parse_args(arguments)
+    if options.objects and options.kind not in ("push", "stack"):
+        raise InputError(f"--objects is for push and stack, not for {options.kind}. Leave it out.")
     out = (options.out or Path(f"{options.kind}.toml")).expanduser()
     if out.suffix.lower() != ".toml":
         raise InputError(f"--out must end in .toml, not {out.name}.")
     if out.exists():
         raise InputError(f"{out} exists already. Delete it, or choose another --out.")
-    text, choices = draft(options.kind, options.model.expanduser(), out, options.effector, options.gripper)
+    model = options.model.expanduser()
+    text, choices = draft(options.kind, model, out, options.effector, options.gripper, options.objects)
     with storage.drafted(out) as file:
         file.write_bytes(text.encode(errors="surrogateescape"))
         make_env(str(file)).close()  # a file that would not train is not left behind

@@ -10,6 +10,7 @@ import numpy as np
 
 from her.engine.stepping import BatchedEnv, Step
 from her.errors import HerError
+from her.policies.goal_policy import GoalPolicy
 from her.policies.observations import Observations
 from her.policies.policy import Policy
 
@@ -51,6 +52,7 @@ class Lockstep:
     running: np.ndarray = field(default_factory=lambda: np.arange(0))
     time: int = 0
     seeds: Sequence[int] = ()  # of the episodes that began together
+    given_up: np.ndarray | bool = False  # for each running episode: whether this step is to be its last
 
 
 def play(
@@ -68,11 +70,22 @@ def play(
 
 
 def play_policy(policy: Policy, envs: BatchedEnv, seeds: Sequence[int], horizon: int) -> Iterator[Episode]:
-    """Without noise. A policy that remembers plays one episode at a time."""
-    width = 1 if policy.remembers else envs.width
+    """Without noise. A policy that remembers plays one episode at a time, unless it keeps a row for each."""
+    width = 1 if policy.remembers and not isinstance(policy, GoalPolicy) else envs.width
+    lockstep = Lockstep()
+    before = lockstep.running
+
+    def choose(observations: Observations) -> np.ndarray:
+        nonlocal before
+        if lockstep.time and len(lockstep.running) < len(before):
+            going = np.isin(before, lockstep.running)
+            policy.memory.update({name: rows[going] for name, rows in policy.memory.items()})
+        before = lockstep.running
+        return policy.choose(observations)
+
     for start in range(0, len(seeds), width):
         policy.reset()
-        yield from play(envs, seeds[start : start + width], horizon, policy.choose)
+        yield from play(envs, seeds[start : start + width], horizon, choose, lockstep=lockstep)
     policy.reset()
 
 
@@ -103,7 +116,7 @@ def _play_group(
         steps.append(step)
         _require_finite(step.observations | {"reward": step.rewards}, seeds, running, f"at step {len(steps)}")
         current = step.observations
-        going = ~(step.terminated | step.truncated)
+        going = ~(step.terminated | step.truncated | lockstep.given_up)
         if not going.all():
             running = running[going]
             current = {key: value[going] for key, value in current.items()}

@@ -19,7 +19,7 @@ from her.policies.adaptive_policy import AdaptivePolicy
 from her.policies.convolutions import LAYER_NORM_EPSILON, Encoder
 from her.policies.custom_actor import CustomActor
 from her.policies.entries import Entry
-from her.policies.goal_policy import GoalPolicy
+from her.policies.goal_policy import GoalPolicy, waypoints_of
 from her.policies.observations import GOAL_KEYS, NORMALISED_CLIP, ObservationSpec
 from her.policies.onnx_graph import OPSET, Graph
 from her.policies.pixel_policy import SEEN_KEYS, PixelPolicy
@@ -31,6 +31,11 @@ FORMAT_VERSION = 1
 
 def export(policy: Policy, out: Path) -> None:
     node = Graph()
+    if isinstance(policy, GoalPolicy) and policy.features.goal_parts > 1:
+        raise InputError(
+            "This policy places several objects in turn, and the graph has no nodes for that planner. "
+            "It runs with her.load_policy, which needs only NumPy."
+        )
     if isinstance(policy, GoalPolicy):
         _goal_actor(node, policy)
     elif isinstance(policy, PlainPolicy):
@@ -56,6 +61,8 @@ def _goal_actor(node: Graph, policy: GoalPolicy) -> None:
         encoders = policy.encoders if isinstance(policy, PixelPolicy) else []
         features = [_encoded(node, policy.observation_spec, encoder) for encoder in encoders]
         parts = [_part(node, policy.observation_spec, key) for key in GOAL_KEYS]
+        if planner := waypoints_of(policy):
+            parts[2] = onnx_inputs.next_goals(node, planner, *parts[1:])
         if policy.remembers:
             reading = node("Concat", *filter(None, parts[:2]), axis=1)
             history = onnx_inputs.recall(node, policy.history, reading)
@@ -71,7 +78,7 @@ def _goal_actor(node: Graph, policy: GoalPolicy) -> None:
         (weight, bias), *later = policy.layers
         x = _mlp(node, x, [(weight[:width], bias), *later])
     action = node("Tanh", node("Gather", x, list(range(policy.action_spec.size)), axis=1))
-    _to_task_units(node, action, policy.action_spec)
+    _to_task_units(node, node("Mul", action, policy.action_range), policy.action_spec)
     if policy.remembers:
         onnx_inputs.remember(node, policy.history, history, reading, action)
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from her.policies.history import History
 from her.policies.rotations import Symmetry, attitude, matrices, rotation_between, shortened, swing_between
 
@@ -13,7 +15,7 @@ Unit = str  # "observation", "goal" or "none"
 
 @dataclass(frozen=True)
 class GoalFeatures:
-    """Each field is a setting of the same name, but for the last two."""
+    """Each field is a setting of the same name, but for offset_columns and body_columns."""
 
     goal_input: GoalInput
     observation_clip: float | None
@@ -27,6 +29,8 @@ class GoalFeatures:
     ignored_goal_entries: Sequence[int] | None = None
     offset_columns: Sequence[int] | None = None  # an effector, whose offset to the achieved goal is an input
     body_columns: Sequence[int] | None = None  # where a symmetric object's spin and its quaternion start
+    goal_parts: int = 1
+    object_columns: Sequence[int] | None = None
 
     @property
     def remembers(self) -> bool:
@@ -62,11 +66,15 @@ class GoalFeatures:
         units: list[Unit] = ["observation"] * (observation + (9 - 4 if self.symmetry else 0))
         if self.offset_columns:
             units += self._offset_units(len(self.offset_columns))
+        if self.goal_parts > 1:
+            units += ["none"] * self.goal_parts + self._offset_units(goal // self.goal_parts) * (self.goal_parts - 1)
+            units += self._offset_units(len(self.offset_columns)) * (self.goal_parts - 1) if self.offset_columns else []
         units += ["observation"] * (observation + goal) * self.past_readings
         return units + ["none"] * actions * self.past_actions
 
     def goal_units(self, goal: int) -> list[Unit]:
         """Of the other features."""
+        goal //= self.goal_parts
         units: list[Unit] = ["goal"] * goal * self.shows_goal
         if self.shows_offset:
             units += self._offset_units(3 if self.shows_turn else goal)
@@ -80,11 +88,24 @@ class GoalFeatures:
         self, xp: Any, observation: Any, achieved: Any, goal: Any, history: Any = None, acting: bool = False
     ) -> Any:
         """[n, width], before normalisation. `xp` is numpy or torch."""
+        if self.goal_parts > 1:
+            chosen = self.chosen_part(xp, achieved, goal)
+            observation, achieved, goal, history = self._chosen_first(xp, chosen, observation, achieved, goal, history)
+            size = goal.shape[1] // self.goal_parts
+            others = [achieved[:, start : start + size] for start in range(size, goal.shape[1], size)]
+            achieved, goal = achieved[:, :size], goal[:, :size]
         parts = symmetric(xp, observation, self.symmetry, *self.body_spans) if self.symmetry else [observation]
         if self.offset_columns:
             # Contact is decided by this small difference of large numbers, which a network is slow to find.
             offset = achieved[:, : len(self.offset_columns)] - observation[:, list(self.offset_columns)]
             parts += [offset, *magnified(xp, offset, self.near_distance)]
+        if self.goal_parts > 1:
+            parts.append(xp.where(chosen, 1 + 0 * goal[:, :1], 0))
+            offsets = [other - achieved for other in others]
+            if columns := self.offset_columns:
+                offsets += [other[:, : len(columns)] - observation[:, list(columns)] for other in others]
+            for offset in offsets:
+                parts += [offset, *magnified(xp, offset, self.near_distance)]
         if self.remembers:
             parts.append(history)
         if self.ignored_goal_entries:
@@ -107,12 +128,37 @@ class GoalFeatures:
         limit = self.observation_clip
         return features if limit is None else xp.clip(features, -limit, limit, out=features)
 
+    def chosen_part(self, xp: Any, achieved: Any, goal: Any) -> Any:
+        """[n, goal_parts]: true for the part that the networks attend to, which is the furthest from its goal."""
+        furthest = abs(goal - achieved).reshape(len(goal), self.goal_parts, -1).sum(2).argmax(1)
+        return xp.stack([furthest == part for part in range(self.goal_parts)], 1)
+
+    def _chosen_first(self, xp: Any, chosen: Any, observation: Any, achieved: Any, goal: Any, history: Any) -> Any:
+        """Swaps the chosen object with the first, so that what is learnt on one object holds for all."""
+        width, entries = observation.shape[1], goal.shape[1]
+        own = np.reshape(self.object_columns or (), (self.goal_parts, -1)).astype(int)
+        in_goal = np.arange(entries).reshape(self.goal_parts, -1)
+        in_reading = np.hstack([own, width + in_goal])
+        in_history = np.hstack([own[:, :0], *(in_reading + i * (width + entries) for i in range(self.past_readings))])
+        pairs = (observation, own), (achieved, in_goal), (goal, in_goal), (history, in_history)
+        return [_swapped(xp, chosen, rows, columns) if columns.size else rows for rows, columns in pairs]
+
     def normalise_(self, xp: Any, features: Any, mean: Any, std: Any, whitening: Any = None) -> Any:
         features -= mean
         features /= std
         if whitening is not None:
             features[:, : len(whitening)] = features[:, : len(whitening)] @ whitening
         return xp.clip(features, -self.normalised_clip, self.normalised_clip, out=features)
+
+
+def _swapped(xp: Any, chosen: Any, rows: Any, columns: np.ndarray) -> Any:
+    """In each row, the first part's columns change places with the chosen part's. `columns` is [parts, k]."""
+    result = rows
+    for part in range(1, len(columns)):
+        order = np.arange(rows.shape[1])
+        order[columns[[0, part]]] = columns[[part, 0]]
+        result = xp.where(chosen[:, part, None], rows[:, order.tolist()], result)
+    return result
 
 
 def symmetric(xp: Any, observation: Any, symmetry: Symmetry, spin: slice, quaternion: slice) -> list[Any]:

@@ -13,6 +13,7 @@ from her.policies.custom_actor import CustomActor
 from her.policies.features import GoalFeatures
 from her.policies.history import History
 from her.policies.observations import GOAL_KEYS, Observations, ObservationSpec
+from her.policies.planners import Stages, Waypoints, planner_state, saved_planner
 from her.policies.policy import Layers, Policy, layers_state, saved_layers, through
 
 LOG_STD_RANGE = (-5.0, 1.0)
@@ -32,10 +33,12 @@ class GoalPolicy(Policy):
     whitening: np.ndarray | None = None  # of the observation's columns, once standardised
     custom_actor: CustomActor | None = None  # in place of the layers
     mode: int = 0  # the first input past the features; 1 selects what was learnt with a goal bonus
+    planner: Waypoints | Stages | None = None
+    action_range: float = 1.0  # the share of the task's range that actions in [-1, 1] span
 
     @property
     def remembers(self) -> bool:
-        return self.features.remembers
+        return self.features.remembers or isinstance(self.planner, Stages)
 
     @property
     def history(self) -> History:
@@ -46,23 +49,42 @@ class GoalPolicy(Policy):
         """Forgets the episode so far: in a batch, for all rows or for those that `rows` selects."""
         if rows is None:
             super().reset()
-        elif "row" in self.memory:
-            self.memory["row"][rows] = 0
+        for kept in self.memory.values():
+            kept[rows] = 0
 
     def choose(self, observations: Observations) -> np.ndarray:
-        if not self.remembers:
-            return self.action_spec.to_task_units(self.actions(observations))
+        if self.planner:
+            observations = observations | {"desired_goal": self._next_goals(observations)}
+        if not self.features.remembers:
+            return self.to_task_units(self.actions(observations))
         reading = self.reading(observations)
-        memory = self.memory.get("row", np.zeros((len(reading), self.history.memory_size), np.float32))
-        if len(memory) != len(reading):
-            raise InputError(
-                f"This policy remembers the last steps of {len(memory)} episode(s), and is now given {len(reading)}. "
-                "Keep each episode in its row of the batch, and call policy.reset() before a batch of another size."
-            )
+        memory = self._recalled("row", np.zeros((len(reading), self.history.memory_size), np.float32))
         history = self.history.recall(memory, reading)
         actions = self.actions(observations, history)
         self.memory["row"] = self.history.remember(history, reading, actions)
-        return self.action_spec.to_task_units(actions)
+        return self.to_task_units(actions)
+
+    def to_task_units(self, actions: np.ndarray) -> np.ndarray:
+        return self.action_spec.to_task_units(self.action_range * actions)
+
+    def _next_goals(self, observations: Observations) -> np.ndarray:
+        shape = observations["desired_goal"].shape
+        observation, achieved, goals = (observations[key].reshape(shape[0], -1) for key in GOAL_KEYS)
+        if isinstance(self.planner, Waypoints):
+            return self.planner.next_goals(achieved, goals).reshape(shape)
+        assert self.planner
+        stage = self._recalled("stage", np.zeros(len(goals), int))
+        self.planner.advance(stage, observation, achieved, goals)
+        return self.planner.next_goals(stage, achieved, goals).reshape(shape)
+
+    def _recalled(self, name: str, blank: np.ndarray) -> np.ndarray:
+        kept = self.memory.setdefault(name, blank)
+        if len(kept) != len(blank):
+            raise InputError(
+                f"This policy remembers the last steps of {len(kept)} episode(s), and is now given {len(blank)}. "
+                "Keep each episode in its row of the batch, and call policy.reset() before a batch of another size."
+            )
+        return kept
 
     def actions(self, observations: Observations, history: np.ndarray | None = None) -> np.ndarray:
         """In [-1, 1]."""
@@ -89,13 +111,19 @@ class GoalPolicy(Policy):
 
     def state(self) -> State:
         state: State = {"features": vars(self.features), "mean": self.mean, "std": self.std, "mode": self.mode}
+        state |= {"action_range": self.action_range}
         state |= self.custom_actor.state() if self.custom_actor else {}
         state |= {} if self.whitening is None else {"whitening": self.whitening}
-        return state | self.action_spec.state() | layers_state(self.layers)
+        return state | planner_state(self.planner) | self.action_spec.state() | layers_state(self.layers)
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         specs = ObservationSpec.from_state(state), ActionSpec.from_state(state)
         fields = *specs, GoalFeatures(**state["features"]), state["mean"], state["std"]
         custom_actor = CustomActor.from_state(state) if "actor" in state else None
-        return cls(*fields, saved_layers(state), state.get("whitening"), custom_actor, state.get("mode", 0))
+        optional = state.get("whitening"), custom_actor, state.get("mode", 0), saved_planner(state)
+        return cls(*fields, saved_layers(state), *optional, state.get("action_range", 1.0))
+
+
+def waypoints_of(policy: Policy) -> Waypoints | None:
+    return policy.planner if isinstance(policy, GoalPolicy) and isinstance(policy.planner, Waypoints) else None

@@ -1,4 +1,4 @@
-"""A goal policy's inputs, as ONNX nodes. Each function mirrors its namesake in `features`, `history` or `rotations`."""
+"""A goal policy's inputs, as ONNX nodes. Each function mirrors its namesake in the NumPy code beside this file."""
 
 import functools
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from her.policies import rotations
 from her.policies.features import GoalFeatures
 from her.policies.history import History
 from her.policies.onnx_graph import Graph
+from her.policies.planners import NEAREST_WAYPOINT, TINY, Waypoints
 
 _END = 2**31 - 1
 _POSITION, _QUATERNION = slice(0, 3), slice(3, 7)
@@ -45,6 +46,22 @@ def features(node: Graph, wanted: GoalFeatures, observation: str, achieved: str,
     x = node("Concat", *filter(None, parts), axis=1)
     limit = wanted.observation_clip
     return x if limit is None else node.clip(x, -limit, limit)
+
+
+def next_goals(node: Graph, planner: Waypoints, achieved: str, goal: str) -> str:
+    def nearest(points: str) -> str:
+        offsets = node("Sub", node("Unsqueeze", points, [1]), planner.landmarks)
+        return node("ArgMin", node("ReduceSumSquare", offsets, axes=[2], keepdims=0), axis=1)
+
+    via = node("GatherND", planner.routes, node("Concat", nearest(achieved), nearest(goal), axis=1))
+    landmark = node("Gather", planner.landmarks, node("Cast", via, to=TensorProto.INT64))
+    last = node("Unsqueeze", node("Less", via, 0.0), [1])
+    offsets = node("Sub", node("Where", last, goal, landmark), achieved)
+    lengths = node("Max", node("ReduceL2", offsets, axes=[1]), TINY)
+    wanted = node(
+        "Min", node("Max", lengths, node("Where", last, 0.0, planner.reach * NEAREST_WAYPOINT)), planner.reach
+    )
+    return node("Add", achieved, node("Mul", offsets, node("Div", wanted, lengths)))
 
 
 def recall(node: Graph, history: History, reading: str) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from her.engine.comm import Communicator
 from her.engine.seeding import Purpose, episode_seeds
@@ -19,7 +20,9 @@ from her.envs.rollout import play_policy
 from her.envs.task import Task
 from her.errors import InputError
 from her.formats import limits
+from her.policies.goal_policy import waypoints_of
 from her.policies.policy import Policy
+from her.reports import route_map
 from her.reports.encoder import encoder
 from her.run.evaluation import EPISODES, SEED
 from her.run.trained import open_trained
@@ -101,20 +104,20 @@ def show(
 
 
 class _Filmed(gym.Wrapper):
-    """Hands itself to `on_frame` after every reset and step."""
+    """Hands each observation to `on_frame`."""
 
-    def __init__(self, env: gym.Env, on_frame: Callable[[gym.Env], None]) -> None:
+    def __init__(self, env: gym.Env, on_frame: Callable[[Any], None]) -> None:
         super().__init__(env)
         self._on_frame = on_frame
 
     def reset(self, **options: Any) -> Any:
         result = self.env.reset(**options)
-        self._on_frame(self.env)
+        self._on_frame(result[0])
         return result
 
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
-        self._on_frame(self.env)
+        self._on_frame(result[0])
         return result
 
 
@@ -143,16 +146,24 @@ def _film(policy: Policy, task: Task, seeds: Sequence[int], out: Path | None, si
     view = task.robot.film_arguments(size) if task.robot and task.source.is_named else {}
     with contextlib.ExitStack() as stack:
         write = stack.enter_context(encoder(out, fps, size)) if out else None
-        on_frame = (lambda env: write(env.render())) if write else _pacer(fps)
+        on_frame = (lambda observation: write(_frame(policy, task, observation))) if write else _pacer(fps)
         task.reopen_for_rendering("rgb_array" if out else "human", view)
         envs = task.one_instance(_Filmed(task.env, on_frame))
         return [float(episode.success[-1]) for episode in play_policy(policy, envs, seeds, task.horizon)]
 
 
-def _pacer(fps: float) -> Callable[[gym.Env], None]:
+def _frame(policy: Policy, task: Task, observation: Any) -> Any:
+    frame = task.env.render()
+    if not ((planner := waypoints_of(policy)) and np.ndim(frame) == 3):
+        return frame
+    parts = task.observation_spec.parts(observation)
+    return route_map.beside(frame, planner, np.ravel(parts["achieved_goal"]), np.ravel(parts["desired_goal"]))
+
+
+def _pacer(fps: float) -> Callable[[Any], None]:
     last = 0.0
 
-    def wait(env: gym.Env) -> None:
+    def wait(observation: Any) -> None:
         nonlocal last
         time.sleep(max(last + 1 / fps - time.monotonic(), 0))
         last = time.monotonic()

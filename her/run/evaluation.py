@@ -20,6 +20,7 @@ from her.envs.rollout import Episode, play_policy
 from her.envs.source import Factory
 from her.envs.task import Task
 from her.errors import InputError
+from her.policies.goal_policy import waypoints_of
 from her.policies.loading import role_of
 from her.policies.observations import GOAL_KEYS
 from her.policies.pacing import Pace
@@ -62,13 +63,16 @@ def mean_interval(values: Sequence[float]) -> list[float] | None:
     return [float(np.mean(values) + sign * half) for sign in (-1, 1)]
 
 
-def _summary(episode: Episode) -> dict[str, Any]:
+def _summary(episode: Episode, policy: Policy) -> dict[str, Any]:
     seen = episode.observations
     distance = None
     goals = {}
     if tuple(seen)[:3] == GOAL_KEYS and seen["desired_goal"].dtype != np.uint8:  # images have no distance
         distance = float(np.linalg.norm((seen["achieved_goal"][-1] - seen["desired_goal"][-1]).ravel()))
         goals = {"goal": seen["desired_goal"][-1].ravel().tolist()}
+        if planner := waypoints_of(policy):
+            start = seen["achieved_goal"][0].ravel()
+            goals["waypoints"] = [start.tolist(), *planner.route(start, seen["desired_goal"][0].ravel()).tolist()]
     return {
         "seed": episode.seed,
         "success": None if np.isnan(episode.success).all() else bool(episode.success[-1] == 1),
@@ -108,7 +112,7 @@ def outcomes(
     """Plays one episode a seed, without noise, shared out among the ranks. All ranks get the result."""
     episodes = play_policy(policy, envs, seeds[ranks.rank :: ranks.size], horizon)
     with ranks.together():
-        shares = [Outcome(_summary(one), _diagnostics(one, policy)) for one in episodes]
+        shares = [Outcome(_summary(one, policy), _diagnostics(one, policy)) for one in episodes]
     everyone = ranks.allgather(shares)
     return [everyone[i % ranks.size][i // ranks.size] for i in range(len(seeds))]
 

@@ -32,6 +32,7 @@ def probe_report(found: Measurements, settings: HindsightSettings) -> list[str]:
 
 def _measured(found: Measurements) -> list[str]:
     parts = [f"the goal rests {found.rest_share:.0%} of the time"]
+    parts += [] if found.has_object else [f"real goals are about {found.steps_to_goal:.0f} steps away"]
     parts.append(f"success threshold {found.threshold:g}" if found.threshold else "no threshold in the reward")
     parts.append(f"noise {found.noise:.2g}" if found.noise > 1e-3 * found.length_scale else "no noise")
     return [*parts, f"delay {found.response.delay}" if found.response.delay else "no delay"]
@@ -47,6 +48,12 @@ def _used(settings: HindsightSettings, effector: list[int]) -> list[str]:
         parts.append(f"a memory of {settings.past_actions} action(s) and {settings.past_readings} reading(s)")
     if settings.ignored_goal_entries:
         parts.append(f"the goal without its entries {_listed(settings.ignored_goal_entries)}")
+    if settings.goal_parts > 1:
+        parts.append(f"a goal of {settings.goal_parts} objects, which are placed in turn")
+    if far := [name for name in ("frontier", "waypoints") if getattr(settings, name)]:
+        parts.append(" and ".join(far).replace("frontier", "frontier goals"))
+    if settings.action_range < 1:
+        parts.append(f"{settings.action_range:.0%} of the actions' range")
     if settings.bonus_share:
         parts.append("a goal bonus, for as long as it helps")
     return parts

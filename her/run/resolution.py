@@ -58,11 +58,12 @@ def resolve(user: dict[str, Any], task: Task, context: Context | None = None, re
     if context:
         _try_task(task, context)
     if context and hindsight and algorithm.probe and not resumed:
+        given = found | preset | user
         probe = Probe(task, context, algorithm.episodes_per_cycle)
-        measurements = probe.run()
-        played = probe.cycles
-        found = measured.from_probe(measurements, task) | found
+        measurements = probe.run(algorithm.goal_parts if "goal_parts" in given else None)
+        found = measured.from_probe(measurements, task, given) | found
         algorithm = algorithm_settings_in(found | preset | user).for_task(task)
+        played = probe.played(algorithm.action_range)
         for line in probe_report(measurements, algorithm):
             context.world.note(line)
 

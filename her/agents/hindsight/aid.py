@@ -42,6 +42,13 @@ class Aid:
     def observe(self, episodes: Sequence[Episode]) -> dict[str, float] | None:
         """Sees this rank's new episodes, on every rank in every cycle. It may return metrics."""
 
+    def aim(self, moment: Moment, rng: np.random.Generator) -> np.ndarray | None:
+        """Goals [n, goal] for the exploring actor to head for, if any. Replay keeps the real ones."""
+
+    def gives_up(self, moment: Moment) -> np.ndarray | bool:
+        """Whether each exploring episode is to end after this step, as at a time limit."""
+        return False
+
     def take_over(self, moment: Moment, rng: np.random.Generator) -> np.ndarray | None:
         """Exploring actions to take in place of the policy's, if any."""
 

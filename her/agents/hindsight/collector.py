@@ -1,5 +1,8 @@
 """Plays exploring episodes."""
 
+import functools
+import operator
+
 import numpy as np
 
 from her.agents.hindsight.explorers import GaussianNoise, Moment
@@ -21,6 +24,10 @@ def collect(
 
     def explore(moment: Moment, past: np.ndarray | None) -> np.ndarray:
         for aid in parts.aids:
+            if (goals := aid.aim(moment, rng)) is not None:
+                goals = goals.reshape(moment.observations["desired_goal"].shape)
+                moment = moment._replace(observations=moment.observations | {"desired_goal": goals})
+        for aid in parts.aids:
             if (actions := aid.take_over(moment, rng)) is not None:
                 return actions
         inputs = policy.inputs(moment.observations, past)
@@ -36,6 +43,7 @@ def collect(
     def choose(observations: Observations) -> np.ndarray:
         running = lockstep.running
         moment = Moment(observations, running, lockstep.time, steps, np.take(lockstep.seeds, running))
+        lockstep.given_up = functools.reduce(operator.or_, (aid.gives_up(moment) for aid in parts.aids), False)
         if not history:
             return explore(moment, None)
         reading = policy.reading(observations)
@@ -44,4 +52,4 @@ def collect(
         memory[running] = history.remember(past, reading, actions)
         return actions
 
-    return play(task.envs, seeds, task.horizon, choose, policy.action_spec.to_task_units, lockstep)
+    return play(task.envs, seeds, task.horizon, choose, policy.to_task_units, lockstep)

@@ -21,6 +21,8 @@ _WITH_CAMERA = {"whiten": False, "goal_input": "difference", "effector_offset": 
 )
 # These measure distances between goals.
 _WITH_IMAGE_GOALS = {"probe": False, "goal_input": "none", "goal_noise": 0, "moved_redraws": 0, "effector": None}
+_NO_PLANNER = {"frontier": False, "waypoints": False, "goal_parts": 1}
+_WITH_PARTS = {"waypoints": False, "frontier": False, "ignored_goal_entries": None, "coast_distance": None}
 
 
 class Conflict(NamedTuple):
@@ -57,6 +59,18 @@ def conflicts(settings: HindsightSettings, task: Task) -> dict[str, Conflict]:
         need({"symmetry": None}, "it lacks the observations of a HandManipulate task")
     if settings.mirror and not (robot and robot.reflection and _has_own_spaces(task) and not spec.images):
         need({"mirror": False}, "it lacks the observations of a Fetch task with an object, or has images")
+    if settings.goal_parts > 1:
+        need(_WITH_PARTS, "its goal's objects are placed in turn")
+        if settings.effector == "learnt":
+            need({"effector": None}, "an effector can be learnt for one object only")
+    if settings.features(task).shows_turn and goal == 7:
+        need(_NO_PLANNER, "its goals hold a rotation, and the planners measure straight lines")
+    if settings.relabel == "none":
+        need({"waypoints": False, "goal_parts": 1}, "relabel is none, and the planners' near goals come from hindsight")
+    if spec.images or settings.demos or task.recorded:
+        need({"action_range": 1.0}, "a narrower range does not work with images or recorded actions")
+    if spec.images:
+        need(_NO_PLANNER, "the planners do not work with images")
     if task.camera:
         need(_WITH_CAMERA | {"mirror": False} | _NO_MEMORY_OR_BONUS, "the actor sees through a camera")
         need(no_turn, "the actor sees through a camera", certain=False)
@@ -64,6 +78,7 @@ def conflicts(settings: HindsightSettings, task: Task) -> dict[str, Conflict]:
         need(_WITH_IMAGE_GOALS | _NO_MEMORY_OR_BONUS, "its goals are images")
     if task.recorded:
         need({"probe": False}, "the probe plays the task, and a run on a dataset does not")
+        need(_NO_PLANNER, "the planners are built in play, and a run on a dataset does not play")
     if settings.gamma == 1:
         need({"reward_shift": 0.0}, "with gamma = 1 a shift changes what an early ending is worth")
     return found
@@ -79,6 +94,7 @@ def idle(settings: HindsightSettings, task: Task) -> dict[str, str]:
         (settings.relabel == "none", "relabel is none", "relabel_k real_goal_share goal_noise"),
         (not settings.effector_columns, "the effector's columns are not known", "reach_distance coast_distance"),
         (not settings.effector, "there is no effector", "reach_share reach_distance"),
+        (settings.goal_parts == 1, "goal_parts is 1", "part_radius object_columns"),
         (settings.updates_per_cycle, "updates_per_cycle is set", "updates_per_step"),
         (not settings.demos, "there are no demos", "demo_share cloning_weight"),
         (settings.sampler, "your sampler chooses the steps", "moved_redraws"),

@@ -16,6 +16,10 @@ class Moment(NamedTuple):
     steps: int  # the run's steps before this cycle
     seeds: np.ndarray = np.arange(0)  # [n]: of their resets
 
+    def flat(self, key: str) -> np.ndarray:
+        """One part of the observations, as [n, width]."""
+        return self.observations[key].reshape(len(self.episodes), -1)
+
 
 class Explorer(Protocol):
     def __call__(self, actions: np.ndarray, moment: Moment, rng: np.random.Generator) -> np.ndarray:

@@ -4,7 +4,7 @@ from typing import Any
 
 from her.agents.hindsight.settings import BONUS_SHARE, HindsightSettings
 from her.calibrate import scale
-from her.calibrate.probe import Measurements
+from her.calibrate.probe import GENTLE, Measurements
 from her.calibrate.scale import RewardShape, rounded
 from her.envs.task import Task
 
@@ -14,18 +14,34 @@ MEASURED = frozenset(
     | {"reward_scale", "reward_shift", "bonus_share", "updates_per_step", "moved_redraws", "ignored_goal_entries"}
     | {"past_actions", "past_readings", "action_penalty", "effector", "whiten"}
     | {"failure_cost", "learning_rate", "polyak", "average_share"}
+    | {"frontier", "waypoints", "goal_parts", "part_radius", "object_columns", "goal_noise", "action_range"}
 )
+# A policy that follows waypoints needs to see only a short way, and only where the next one lies from here.
+_FOLLOWER = {"gamma": 0.96, "goal_input": "relative", "real_goal_share": 0.0, "relabel_k": 1000.0}
+# Its goals do the exploring, and a random action would only break its stride.
+_FOLLOWER |= {
+    "random_actions": 0.05,
+    "noise": 0.3,
+    "action_penalty": 0.3,
+    "learning_rate": 1e-3,
+    "updates_per_step": 0.5,
+}
+# Placing one object beside another is fine work, which only an episode's own goal asks for.
+_STAGED = {"learning_rate": 1e-3, "random_actions": 0.1, "relabel_k": 2.0, "moved_redraws": 2.0, "bonus_share": 0.0}
 _LARGEST_JUMP = 10  # in the critic's rewards
 # Images are slow to learn from, and so is recorded data. Both take smaller steps.
 _SMALL_STEPS = {"learning_rate": 1e-3, "polyak": 0.95}
 
 
-def from_probe(found: Measurements, task: Task) -> dict[str, Any]:
+def from_probe(found: Measurements, task: Task, given: dict[str, Any]) -> dict[str, Any]:
+    """`given` holds the values that go over these. Some of these follow from them."""
     length = found.length_scale
+    if found.objects:
+        length = given.get("length_scale", found.objects.size)
     resting = round(found.rest_share)
     graded = found.reward.graded
     guided = graded * (1 - resting)
-    learnt = found.has_object and not found.effector and not task.observation_spec.images
+    learnt = found.has_object and not (found.effector or found.objects) and not task.observation_spec.images
     values = _floors(length, found.threshold, found.noise) | _reward_units(found.reward)
     values |= {
         "length_scale": length,
@@ -51,6 +67,16 @@ def from_probe(found: Measurements, task: Task) -> dict[str, Any]:
         # Without an effector to take the offset to the object from, whitening is what brings it out.
         "whiten": learnt,
     }
+    if found.objects:
+        number, radius, _, columns = found.objects
+        values |= {"goal_parts": number, "part_radius": radius, "object_columns": columns or None}
+        values |= _STAGED | {"near_distance": min(length, radius)}
+    far = found.has_far_goals and not found.objects
+    values |= {"frontier": far, "waypoints": far}
+    if given.get("waypoints", far):
+        values |= _FOLLOWER | {"goal_noise": length}
+    # If gentle actions move a robot nearly as fast, strong ones mostly throw it about.
+    values["action_range"] = GENTLE if found.gentle_speed > 0.6 else 1.0
     return values
 
 

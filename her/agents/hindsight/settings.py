@@ -103,6 +103,9 @@ class HindsightSettings:
     image_shift: int | None = setting(
         None, "largest random shift of an image, in pixels; auto is 1 for every 32 pixels of its side", low=0, high=100
     )
+    action_range: float = setting(
+        1.0, "the share of each action's range that is used, about its centre", above=0, high=1
+    )
     noise: float = setting(0.2, "Gaussian exploration noise, in half action ranges", low=0)
     random_actions: float = setting(0.2, "share of uniformly random actions in training", low=0, high=1)
     effector: list[int] | str | None = setting(
@@ -123,6 +126,15 @@ class HindsightSettings:
     )
     coast_distance: float | None = setting(
         None, "striking: an object that moves this far from the effector is beyond its control", above=0, unset="off"
+    )
+    frontier: bool = setting(False, "far goals: explore at the edge of what has been achieved")
+    waypoints: bool = setting(False, "far goals: learn near ones, and plan a route over what has been achieved")
+    goal_parts: int = setting(1, "the objects in a goal, which are placed one at a time; 1 is off", low=1, high=8)
+    part_radius: float | None = setting(
+        None, "goal_parts: an object this near to its goal is placed; auto is length_scale", above=0
+    )
+    object_columns: list[int] | None = setting(
+        None, "goal_parts: the observation's columns for each object in turn, equally many", low=0, unset="off"
     )
     mirror: bool = setting(False, "Fetch with an object: reflect half of the samples left to right")
     demos: str | None = setting(None, "a Minari dataset to learn from, by id or folder", unset="off")
@@ -152,6 +164,10 @@ class HindsightSettings:
     def demo_samples(self) -> int:
         """The last rows of a batch."""
         return 0 if self.demos is None else math.ceil(self.batch_size * self.demo_share)
+
+    def look_ahead(self, horizon: int) -> float:
+        """The steps that the discount sees."""
+        return 1 / max(1 - (self.gamma or 0), 1 / horizon)
 
     def goal_entries(self, size: int) -> list[int]:
         """Those that the reward depends on."""
@@ -189,7 +205,7 @@ class HindsightSettings:
             self._require_room_between_clips(task)
         effector = self.effector or None
         if isinstance(effector, str) and effector != "learnt":
-            effector = [int(effector.rstrip(".")) + axis for axis in range(min(goal, 3))]
+            effector = [int(effector.rstrip(".")) + axis for axis in range(min(goal // self.goal_parts, 3))]
         if isinstance(effector, list) and (len(effector) > goal or max(effector) >= observation):
             raise InputError(
                 f"effector must be at most {goal} columns, each below {observation}, not {effector}. "
@@ -197,11 +213,13 @@ class HindsightSettings:
             )
         if not set(self.ignored_goal_entries or ()) < set(range(goal)):
             raise InputError(f"ignored_goal_entries must be some of the goal's entries, 0 to {goal - 1}, and not all.")
+        if self.goal_parts > 1:
+            self._require_even_parts(observation, goal, effector)
         spec = task.observation_spec
         # A fresh critic would undo a trained actor, so it first learns what that actor is worth.
         delay = (2000 if self.init_from else 0) if self.actor_delay is None else self.actor_delay
         shift = max((-(-sorted(spec.shapes[key])[-2] // 32) for key in spec.images), default=0)
-        discount = round(min(max(1 - 1 / (_LOOK_AHEAD * task.horizon), 0.9), 0.99), 4)
+        discount = round(min(max(1 - 1 / (_LOOK_AHEAD * task.horizon / self.goal_parts), 0.9), 0.99), 4)
         return dataclasses.replace(
             self,
             effector=effector,
@@ -211,6 +229,18 @@ class HindsightSettings:
             gamma=discount if self.gamma is None else self.gamma,
             episodes_per_cycle=self.episodes_per_cycle or max(round(200 / task.horizon), 1),
         )
+
+    def _require_even_parts(self, observation: int, goal: int, effector: list[int] | str | None) -> None:
+        parts, columns = self.goal_parts, self.object_columns or []
+        if goal % parts:
+            raise InputError(f"goal_parts = {parts} does not divide the goal's {goal} entries. Correct it.")
+        if len(columns) % parts or len(set(columns)) < len(columns) or max(columns, default=0) >= observation:
+            raise InputError(
+                f"object_columns must give each of the {parts} objects equally many columns, "
+                f"all different and below {observation}, not {columns}. Correct it, or leave it to the probe."
+            )
+        if isinstance(effector, list) and len(effector) > goal // parts:
+            raise InputError(f"effector must be at most {goal // parts} columns, as an object's goal is. Correct it.")
 
     def _require_room_between_clips(self, task: Task) -> None:
         """One clip alone can meet the automatic other one, which is 0 for rewards of one sign."""

@@ -48,7 +48,9 @@ class Snapshots:
         saved = custom.saved_actor(actor, name, settings.actor_kwargs, self._learner.actor_sizes) if name else None
         layers = [] if name else actor.arrays()
         fields = spec, task.action_spec, self._parts.features, mean, std, layers, whitening, saved
-        return PixelPolicy(*fields, **vision[0].arrays()) if vision else GoalPolicy(*fields)
+        if vision:
+            return PixelPolicy(*fields, **vision[0].arrays())
+        return GoalPolicy(*fields, action_range=settings.action_range)
 
     def tensors(self) -> dict[str, Tensor]:
         """What a checkpoint holds."""

@@ -9,7 +9,7 @@ from her.envs.task import Task
 from her.errors import InputError
 from her.networks.mlp import Mlp, copy_layers
 from her.networks.normaliser import Normaliser
-from her.policies.goal_policy import GoalPolicy
+from her.policies.goal_policy import GoalPolicy, waypoints_of
 from her.policies.loading import load_goal_policy
 from her.policies.pixel_policy import PixelPolicy
 from her.user_code import plugins
@@ -20,8 +20,11 @@ def network_settings(policy: GoalPolicy) -> dict[str, Any]:
     values: dict[str, Any] = vars(policy.features) | {"whiten": policy.whitening is not None}
     columns, _ = values.pop("offset_columns"), values.pop("body_columns")
     values |= {"effector_offset": bool(columns)} | ({"effector": list(columns)} if columns else {})
+    values["action_range"] = policy.action_range
     if policy.mode:  # it acts by an input that only this setting gives
         values["bonus_share"] = BONUS_SHARE
+    if waypoints_of(policy):  # it knows near goals only
+        values["waypoints"] = True
     if policy.layers:
         values |= {"hidden_size": len(policy.layers[0][1]), "hidden_layers": len(policy.layers) - 1}
     return values

@@ -89,6 +89,12 @@ class Control:
         achieved = places[:, 1:] if self.layout.objects else places
         return np.concatenate([part.reshape(count, -1) for part in parts], 1), achieved.reshape(count, -1)
 
+    def object_columns(self, width: int) -> list[int]:
+        """Each object's columns in turn, in an observation of this width."""
+        count = len(self.layout.objects)
+        places = np.arange(6 * (1 + count)).reshape(2, 1 + count, 3)[:, 1:]
+        return np.hstack([*places, np.arange(width - 6 * count, width).reshape(6, count).T]).ravel().tolist()
+
     def targets(self, rows: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """For `actuators`, from actions in [-1, 1]. They move at a bounded speed, and stay within every limit."""
         layout, chain = self.layout, self.chain

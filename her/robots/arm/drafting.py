@@ -1,5 +1,6 @@
 """Writes a task file for a bare model, with comments."""
 
+import itertools
 import json
 import os
 import tomllib
@@ -46,7 +47,10 @@ class Draft(NamedTuple):
     choices: list[str]  # to tell the user
 
 
-def draft(kind: str, model_path: Path, out: Path, effector: str | None, gripper: str | None) -> Draft:
+def draft(
+    kind: str, model_path: Path, out: Path, effector: str | None, gripper: str | None, count: int | None
+) -> Draft:
+    """`count` is the number of objects."""
     mjcf = Mjcf.read(model_path)
     relative = Path(os.path.relpath(model_path.resolve(), out.resolve().parent)).as_posix()
     model, keyframe, _ = build_model(mjcf, TaskFile(model=str(model_path), effector=""))
@@ -62,11 +66,12 @@ def draft(kind: str, model_path: Path, out: Path, effector: str | None, gripper:
     size = round(float(np.clip(0.07 * anatomy.reach, 0.02, 0.05)), 3)
     jaw_width = anatomy.jaws(gripper, model.qpos0 if keyframe is None else keyframe).width if gripper else np.inf
     size = round(min(size, 0.5 * jaw_width), 3) if lifts else size
-    count = {"reach": 0, "stack": 2}.get(kind, 1)
+    count = count or {"reach": 0, "stack": 2}.get(kind, 1)
     boxes = {name: extent(model, name) for name in free_bodies(model) if name}
     own = [name for name, box in boxes.items() if not lifts or np.ptp(box, axis=0)[:2].min() < jaw_width][:count]
     size = max((round(float(np.ptp(boxes[name], axis=0).max()), 3) for name in own), default=size)
-    spare = [name for name in ("cube", "base", "cube 2", "cube 3") if name not in names(model, "body")]
+    spare = ["cube", *["base"] * (kind == "stack" and count == 2), *(f"cube {n}" for n in range(2, count + 9))]
+    spare = [name for name in spare if name not in names(model, "body")]
     objects: list[dict[str, Any]] = [{"name": name} for name in own]
     objects += [{"name": name, "size": size} for name in spare[: count - len(own)]]
 
@@ -81,11 +86,11 @@ def draft(kind: str, model_path: Path, out: Path, effector: str | None, gripper:
         corners = [[*square.low + room, square.surface + bottom], [*square.high - room, square.surface + top]]
         return np.round(corners, 3).tolist()
 
-    for one in objects:
+    for one, below in itertools.zip_longest(objects, objects[1:]):
         rest = -float(boxes[one["name"]][0, 2]) if one["name"] in boxes else size / 2
         one["start"] = region(rest, rest)
         if kind == "stack":
-            one |= {"on": objects[1]["name"]} if one is objects[0] else {}
+            one |= {"on": below["name"]} if below else {}
         else:
             one["goal"] = region(rest, rest + lift)
     table: dict[str, Any] = {"model": relative, "effector": effector, "offset": offset}
@@ -93,7 +98,7 @@ def draft(kind: str, model_path: Path, out: Path, effector: str | None, gripper:
         table |= {"gripper": gripper, "opening": round(min(2.5 * size / jaw_width, 1), 2) if lifts else 0}
     speed = round(float(np.clip(0.8 * anatomy.reach, 0.2, 0.6)), 2)
     table |= {"control": "effector", "speed": speed, "joint_speed": 2.0, "period": 0.05}
-    table |= {"horizon": 100 if kind == "stack" else 50, "tolerance": tolerance}
+    table |= {"horizon": 50 * max(count, 1), "tolerance": tolerance}
     table |= {} if square.has_surface else {"table": square.surface}
     table |= {} if objects else {"goal": region(size, size / 2 + lift)}
     choices = [

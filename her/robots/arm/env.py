@@ -85,6 +85,7 @@ class ArmEnv(gym.Env):
         boxes: dict[str, gym.Space] = {
             key: gym.spaces.Box(-np.inf, np.inf, rows.shape[1:], np.float64) for key, rows in seen.items()
         }
+        self.observation_width = seen["observation"].shape[1]
         self.observation_space = gym.spaces.Dict(boxes)
         self.action_space = gym.spaces.Box(-1, 1, (self.simulator.control.action_size,), np.float32)
 
@@ -103,17 +104,21 @@ class ArmEnv(gym.Env):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         step = self.simulator.step(np.asarray(action)[None], _ONLY)
         info = {"is_success": bool(step.success[0]), "sensor_error": self.simulator.errors[0].copy()}
+        if self.scene.layout.bases:
+            info["holding"] = self.simulator.holding(0)
         return {key: rows[0] for key, rows in step.observations.items()}, float(step.rewards[0]), False, False, info
 
     def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
-        """The true state counts, so the sensors' error is taken off if the info holds it."""
-        if isinstance(info, Mapping):
-            error = info.get("sensor_error", 0)
-        else:
-            zero = np.zeros(np.shape(achieved_goal)[-1])
-            error = 0 if info is None or not len(info) else np.array([one.get("sensor_error", zero) for one in info])
-        true = np.asarray(achieved_goal) - error
-        return successes(np, true, np.asarray(desired_goal), self.scene.task.tolerance) - 1.0
+        """The true state counts, so the sensors' error is taken off if the info holds it. A held stack fails."""
+
+        def told(key: str, default: Any) -> Any:
+            if isinstance(info, Mapping):
+                return info.get(key, default)
+            return default if info is None or not len(info) else np.array([one.get(key, default) for one in info])
+
+        true = np.asarray(achieved_goal) - told("sensor_error", np.zeros(np.shape(achieved_goal)[-1]))
+        placed = successes(np, true, np.asarray(desired_goal), self.scene.task.tolerance)
+        return (placed & np.logical_not(told("holding", False))) - 1.0
 
     def compute_terminated(self, achieved_goal: Any, desired_goal: Any, info: Any) -> bool:
         return False
@@ -173,7 +178,13 @@ class Arm(Robot):
         return ArmSimulator(self.scene)
 
     def known_settings(self) -> dict[str, Any]:
-        return {"past_actions": self.scene.task.randomise.delay[1]}
+        scene = self.scene
+        values: dict[str, Any] = {"past_actions": scene.task.randomise.delay[1]}
+        if len(scene.bodies) > 1:
+            columns = self.env.simulator.control.object_columns(self.env.observation_width)
+            values |= {"goal_parts": len(scene.bodies), "object_columns": columns, "length_scale": round(scene.size, 6)}
+            values["part_radius"] = scene.task.tolerance
+        return values
 
     def movable_joints(self) -> list[int]:
         return self.env.model.body_jntadr[self.scene.bodies].tolist()

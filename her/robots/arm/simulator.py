@@ -51,6 +51,10 @@ class ArmSimulator:
         gripper = scene.layout.gripper
         self._gripper = model.joint(gripper.joint).qposadr if gripper else np.arange(0)
         self._poses = scene.object_addresses[:, None] + np.arange(7)
+        stacked = [model.body(name).id for name in scene.layout.bases]
+        self._stacked = np.isin(model.body_rootid[model.geom_bodyid], stacked)
+        moving = model.body_weldid[model.geom_bodyid] > 0  # the table may share the arm's fixed base
+        self._on_arm = moving & (model.body_rootid[model.geom_bodyid] == model.body_rootid[scene.anatomy.body])
         self._substeps = round(scene.task.period / model.opt.timestep)
         self._live = [getattr(model, name) for name in (*_RANDOMISED, *_DERIVED)]
         self._nominal = [array.copy() for array in self._live]
@@ -81,8 +85,15 @@ class ArmSimulator:
         seen = self._observed(copies, readings)
         self.errors[copies] = errors
         success = successes(np, seen["achieved_goal"] - errors, self.goals[copies], self.scene.task.tolerance) * 1.0
+        if self.scene.layout.bases:
+            success *= [placed and not self.holding(row) for placed, row in zip(success, copies, strict=True)]
         never = np.zeros(len(copies), bool)
         return Step(seen, success - 1, never, never, success)
+
+    def holding(self, copy: int) -> bool:
+        """Whether the arm touches an object that is to be stacked."""
+        pairs = self.copies[copy].data.contact.geom
+        return bool((self._on_arm[pairs] & self._stacked[pairs[:, ::-1]]).any())
 
     def unstable(self, copy: int) -> bool:
         return stability.take_warnings(self.copies[copy].data)

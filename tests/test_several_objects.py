@@ -1,0 +1,145 @@
+"""Goals of several parts: finding them, the networks' inputs, the rewards and the order of stages."""
+
+import tomllib
+
+import numpy as np
+import pytest
+import torch
+from helpers import agent_for, aid_of, assert_same_run, flags, run, train
+from hypothesis import given
+from hypothesis import strategies as st
+
+import her
+from her.aids.stages import StagedGoals
+from her.cli import main
+from her.policies.features import GoalFeatures
+from her.policies.planners import Stages
+
+KNOWN = {"goal_parts": 2, "object_columns": list(range(2, 10)), "effector": [0, 1], "length_scale": 0.2}
+SHORT = {"steps": 2400, "eval_every": 10**6, "eval_episodes": 2}
+
+
+@pytest.fixture(scope="module")
+def pucks(tmp_path_factory):
+    return train("far:Pucks-v0", tmp_path_factory.mktemp("parts") / "pucks", **SHORT)
+
+
+def config_of(trained):
+    return tomllib.loads((trained.out / "config.toml").read_text())
+
+
+def test_the_probe_finds_the_objects_and_their_columns(pucks):
+    found = config_of(pucks)
+    assert (found["goal_parts"], found["object_columns"], found["effector"]) == (2, list(range(2, 10)), [0, 1])
+    assert found["part_radius"] == pytest.approx(0.2, rel=0.02)
+
+
+def test_a_threshold_on_the_whole_goal_is_shared_among_three_objects(tmp_path):
+    found = config_of(
+        train("far:Pucks-v0", tmp_path, **SHORT | {"steps": 4000}, env_kwargs={"count": 3, "joint": True})
+    )
+    assert found["goal_parts"] == 3
+    assert found["part_radius"] == pytest.approx(0.2 / 3**0.5, rel=0.02)
+
+
+def test_a_velocity_is_not_taken_for_a_second_object(tmp_path):
+    assert config_of(train("far:Cart-v0", tmp_path, **SHORT | {"steps": 4000}))["goal_parts"] == 1
+
+
+def test_the_lowest_goal_comes_first_and_an_object_is_let_go_before_the_next():
+    planner = Stages(parts=2, radius=0.1, effector=[0, 1, 2], clearance=0.3)
+    goals = np.array([[0, 0, 1.2, 0, 0, 1.0]])
+    stage = np.zeros(1, int)
+
+    def after(effector, top, base):
+        planner.advance(stage, np.array([effector]), np.array([[*top, *base]]), goals)
+        return stage.item()
+
+    assert after([5, 5, 5], top=[2, 0, 1], base=[1, 0, 1]) == 2
+    assert after([0, 0, 1], top=[2, 0, 1], base=[0, 0, 1]) == 2  # placed, but still held
+    assert after([0, 0, 2], top=[2, 0, 1], base=[0, 0, 1]) == 1
+    assert after([0, 0, 1.2], top=[0, 0, 1.2], base=[0, 0, 1]) == 1  # near the base again, which is left alone
+    assert after([0, 0, 1.2], top=[0, 0, 1.2], base=[0.5, 0, 1]) == 2  # the base was knocked away
+    achieved = np.array([[2, 0, 1, 0.5, 0, 1]])
+    np.testing.assert_allclose(planner.next_goals(stage, achieved, goals), [[2, 0, 1, 0, 0, 1]], atol=2e-4)
+
+
+@given(st.integers(0, 10**6))
+def test_swapping_two_objects_changes_only_the_inputs_that_name_the_chosen_one(seed):
+    features = GoalFeatures("difference", None, 5.0, offset_columns=[0, 1], goal_parts=2, object_columns=range(2, 10))
+    rng = np.random.default_rng(seed)
+    observation, achieved, goal = (rng.normal(size=(3, width)) for width in (10, 4, 4))
+    swapped = observation[:, [0, 1, 6, 7, 8, 9, 2, 3, 4, 5]], achieved[:, [2, 3, 0, 1]], goal[:, [2, 3, 0, 1]]
+    ours, theirs = features.compute(np, observation, achieved, goal), features.compute(np, *swapped)
+    assert ours.shape[1] == len(features.state_units(10, 4, 3) + features.goal_units(4))
+    assert np.flatnonzero((ours != theirs).any(0)).tolist() == [12, 13]
+    np.testing.assert_allclose(features.compute(torch, *map(torch.from_numpy, swapped)), theirs)
+
+
+def test_one_part_is_judged_and_moving_the_other_costs():
+    agent = agent_for("far:Pucks-v0", **KNOWN, rest_tolerance=0)
+    agent.cycle()
+    store, columns, rng = agent.batches.store, agent.columns, np.random.default_rng(0)
+    samples = agent.batches.hindsight.relabel(store, store.at(np.zeros(200, int)), rng)
+    # The effector and the first puck arrive at its goal. The second is knocked half a length scale from its own.
+    for rows, places in ((samples.now, [0.2, 0, 5, 0]), (samples.after, [0, 0, 5.1, 0])):
+        rows[:, columns.achieved], rows[:, columns.desired] = torch.tensor(places), torch.tensor([0.0, 0, 5, 0])
+        rows[:, :2] = 0
+    aid_of(agent, StagedGoals).edit(samples, agent.batches.hindsight, rng)
+    first = samples.after[:, columns.desired][:, 2] == 5.1
+    assert 0.9 < first.float().mean() < 1
+    np.testing.assert_allclose(samples.reward[first], -0.4 - 4 * 0.5, atol=1e-5)  # holding, and disturbing
+    np.testing.assert_allclose(samples.reward[~first], -0.5 - 4, atol=1e-5)  # straying, and disturbing
+
+
+def test_a_batch_of_episodes_plays_as_single_ones_do(pucks):
+    policy, env = her.load_policy(pucks.out / "checkpoint"), her.make_env("far:Pucks-v0")
+    for episode in her.evaluate(pucks, episodes=3)["per_episode"]:
+        policy.reset()
+        seen = env.reset(seed=episode["seed"])[0]
+        for _ in range(60):
+            seen = env.step(policy.act(seen))[0]
+        distance = np.linalg.norm(seen["achieved_goal"] - seen["desired_goal"])
+        assert distance == pytest.approx(episode["final_distance"], abs=1e-3)
+
+
+def test_two_ranks_resume_exactly(tmp_path):
+    for name, steps in (("whole", 3840), ("parts", 2880)):
+        run("train", "--out", tmp_path / name, *flags(env="far:Pucks-v0", steps=steps, eval_every=960), ranks=2)
+    run("train", "--resume", tmp_path / "parts", "--steps", 3840, ranks=2)
+    assert_same_run(tmp_path / "whole", tmp_path / "parts")
+    assert her.load_policy(tmp_path / "whole").planner.parts == 2
+
+
+@pytest.mark.parametrize("settings", [{"effector": "off"}, {"past_readings": 2}])
+def test_parts_combine_with_other_aids(settings):
+    agent = agent_for("far:Pucks-v0", **KNOWN | settings)
+    for _ in range(3):
+        agent.cycle()
+    assert all(np.isfinite(weights).all() for layer in agent.policy.layers for weights in layer)
+
+
+def test_export_says_why_it_cannot(pucks, tmp_path, capsys):
+    assert main(["export", str(pucks.out), "--out", str(tmp_path / "p.onnx")]) == 2
+    assert "several objects in turn" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"goal_parts": 3}, "does not divide the goal's 4 entries"),
+        ({"object_columns": [2, 3, 4]}, "equally many columns"),
+        ({"object_columns": [2, 10]}, "below 10"),
+        ({"object_columns": [2, 2]}, "all different"),
+        ({"effector": "learnt"}, "for one object only"),
+        ({"effector": [0, 1, 2]}, "at most 2 columns"),
+    ],
+)
+def test_parts_that_do_not_fit_are_refused(settings, message):
+    with pytest.raises(her.InputError, match=message):
+        agent_for("far:Pucks-v0", **KNOWN | settings)
+
+
+@pytest.mark.slow
+def test_two_pucks_are_placed_with_no_settings(tmp_path):
+    assert train("far:Pucks-v0", tmp_path, {}, steps=30_000, eval_every=10**6).success_rate >= 0.8
