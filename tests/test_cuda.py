@@ -12,7 +12,7 @@ from helpers import CASES, LEARNS, ROOT, flags, run, train
 
 import her
 from her.bench import cuda, gpu_check
-from her.bench.update import random_batches, updates_for
+from her.bench.update import ByAutograd, random_batches, updates_for
 from her.engine import device
 from her.engine.graphs import Captured
 from her.run.metrics_reader import read_metrics
@@ -93,6 +93,17 @@ def test_a_failed_capture_falls_back_to_eager_and_loses_no_call(monkeypatch):
         function()
     assert (len(calls), len(notes), function.captured) == (6, 1, False)
     assert gpu_check.CAPTURE_FAILED in notes[0]
+
+
+@pytest.mark.parametrize(
+    ("given", "captured"),
+    [({}, True), ({"kind": ByAutograd}, False), ({"critic": "her.bench.update:PlainCritic"}, False)],
+)
+def test_a_users_code_is_never_frozen_in_a_graph(given, captured, monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "Stream", object)
+    updates = updates_for(torch.device("cpu"), graphs=True, **given)
+    assert [isinstance(call, Captured) for call in updates.gradients + updates.steps] == [captured] * 2 + [True] * 2
+    assert ("run eagerly" in capsys.readouterr().err) != captured
 
 
 @pytest.mark.parametrize("failed", [False, True])

@@ -30,8 +30,10 @@ class FlatParameters:
             parameter.grad = self.grads[span].view(parameter.shape)
             start += _padded(parameter)
         for layer in (layer for module in modules for layer in module.modules()):
-            for name, buffer in layer.named_buffers(recurse=False):
-                setattr(layer, name, buffer.to(device))
+            # A user's network may keep a tensor in a plain attribute, which `Module.to` would leave behind.
+            plain = [(name, value) for name, value in vars(layer).items() if type(value) is Tensor]
+            for name, tensor in [*layer.named_buffers(recurse=False), *plain]:
+                setattr(layer, name, tensor.to(device))
 
 
 def _padded(parameter: Tensor) -> int:

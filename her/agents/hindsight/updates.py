@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -64,7 +65,7 @@ class Updates:
             self._try_losses()
         gradients = self.fast.gradients if self.fast else self._autograd
         # Indexed by whether the actor takes part.
-        self.gradients = [prepared(context, gradients, with_actor) for with_actor in (False, True)]
+        self.gradients = [self._prepared(gradients, with_actor) for with_actor in (False, True)]
         self.steps = [prepared(context, self.optimiser.adam.step, modules) for modules in (1, 2)]
 
     def update(self, batch: Tensor, with_actor: bool, noise: Tensor | None = None) -> None:
@@ -121,6 +122,15 @@ class Updates:
         """What a checkpoint holds."""
         return self.optimiser.tensors() | self._buffers | named_buffers("target", self._targets)
 
+    def _prepared(self, gradients: Callable[[bool], None], with_actor: bool) -> Callable[[], None]:
+        """A graph replays kernels and no Python, so it would freeze a counter or a schedule in a user's code."""
+        settings, context = self._settings, self._context
+        if type(self.learner).__module__.startswith("her.algos.") and not (settings.critic or settings.actor):
+            return prepared(context, gradients, with_actor)
+        if context.cuda_graphs and with_actor:
+            context.world.note("note: your own networks and losses run eagerly. Only Adam's step is a CUDA graph.")
+        return functools.partial(gradients, with_actor)
+
     def _autograd(self, with_actor: bool) -> None:
         self.optimiser.online.grads.zero_()
         batch = self._named(self.batch, self._noise[0])
@@ -166,6 +176,11 @@ class Updates:
             with torch.enable_grad(), seeded_torch(rng, self._context.device):
                 self._autograd(with_actor=True)
         except Exception as error:
+            if self._context.device.type == "cuda" and "device" in str(error):
+                raise InputError(
+                    f"Your network or losses use a tensor that is not on {self._context.device}: {error!r}. Keep it in "
+                    "an attribute of the network, or make it with device=inputs.device."
+                ) from error
             raise InputError(
                 f"The losses of {type(self.learner).__name__} fail on a first batch: {error!r}. critic_loss(batch) "
                 "must return the loss and the mean Q, and actor_loss(batch) the loss, each as a tensor of one number."
