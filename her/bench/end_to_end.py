@@ -33,15 +33,15 @@ def measure(rounds: int) -> dict[str, float]:
         commands["two_ranks"] = [launcher, "-n", "2", *_WORKER, "her"]
         if has_bfloat16(torch.device("cpu")):
             commands["bfloat16"] = [launcher, "-n", "2", *_WORKER, "bfloat16"]
-    if rival.installed():
-        commands["sb3"] = [*_WORKER, "sb3"]
+    # JAX would take a GPU if it saw one.
+    commands |= {name: ["env", "JAX_PLATFORMS=cpu", *_WORKER, name] for name in rival.installed()}
     with contextlib.ExitStack() as stack:
         return median_rates({name: stack.enter_context(_job(c)) for name, c in commands.items()}, rounds)
 
 
 def sb3_seconds_for_10k_steps(rounds: int = 3) -> float:
     """A unit of time that carries over between machines."""
-    if not rival.installed():
+    if "sb3" not in rival.installed():
         raise HerError("This needs Stable-Baselines3: run `pip install '.[bench]'` in the checkout.")
     with _job([*_WORKER, "sb3"]) as cycle:
         return 10_000 / median_rates({"sb3": cycle}, rounds)["sb3"]
@@ -74,8 +74,8 @@ def _serve(contestant: str, pipe: Path) -> None:
         ranks.allgather(None)
     with contextlib.ExitStack() as stack:
         turns = stack.enter_context(pipe.open("r" if ranks.rank else "w")) if ranks.size > 1 else None
-        stack.enter_context(thread_limit(2 if contestant == "sb3" else 1))
-        cycle = _sb3_cycle() if contestant == "sb3" else _her_cycle(bfloat16=contestant == "bfloat16")
+        stack.enter_context(thread_limit(2 if contestant in rival.RIVALS else 1))
+        cycle = _rival_cycle(contestant) if contestant in rival.RIVALS else _her_cycle(contestant == "bfloat16")
         for _ in turns if turns and ranks.rank else sys.stdin:
             if turns and ranks.rank == 0:
                 print(file=turns, flush=True)
@@ -95,8 +95,8 @@ def _her_cycle(bfloat16: bool) -> Callable[[], int]:
     return cycle
 
 
-def _sb3_cycle() -> Callable[[], int]:
-    agent = rival.model(ranks=2)
+def _rival_cycle(name: str) -> Callable[[], int]:
+    agent = rival.model(name, ranks=2)
 
     def cycle() -> int:
         before = agent.num_timesteps

@@ -14,8 +14,8 @@ from her.formats import storage
 
 def machine() -> dict[str, Any]:
     versions = storage.package_versions() | {"python": platform.python_version()}
-    if rival.installed():
-        versions["stable-baselines3"] = importlib.metadata.version("stable-baselines3")
+    for package in (rival.RIVALS[name].package for name in rival.installed()):
+        versions[package] = importlib.metadata.version(package)
     return {"processor": processor_name(), "cores": len(usable_cores()), "versions": versions}
 
 
@@ -26,8 +26,8 @@ def run(rounds: int, note: Callable[[str], None]) -> dict[str, Any]:
         result["simulator"] = {env_id: simulator.measure(env_id, rounds) for env_id in simulator.TASKS}
         note("Timing the update and sampling")
         rivals = {}
-        if rival.installed():
-            agent = rival.model(ranks=1)
+        if "sb3" in rival.installed():  # JAX cannot be held to one thread, so SBX is timed on whole cycles only
+            agent = rival.model("sb3", ranks=1)
             rivals["sb3"] = timed(lambda: agent.train(8, 256), 1, 8)
         result["update"] = update.measure(rounds, rivals)
         result["sampling"] = sampling.measure(rounds)
@@ -69,6 +69,7 @@ def table(result: dict[str, Any]) -> str:
     row("Updates, your own critic", updates["default_own_critic"], None, "the built-in one", updates["default"])
     two = whole.get("two_ranks")
     row("Training steps, two ranks", two, whole["bound"], "Stable-Baselines3, two threads", whole.get("sb3"))
+    row("Training steps, two ranks", two, None, "SBX, all cores", whole.get("sbx"))
     row("Training steps, two ranks", two, None, "one rank", whole["one_rank"])
     row("Training steps, `bfloat16`", whole.get("bfloat16"), None, "Stable-Baselines3, two threads", whole.get("sb3"))
     row("Samples, replay 1% full", samples["one_percent"], None, "full replay", samples["full"])

@@ -1,24 +1,36 @@
-"""Stable-Baselines3's DDPG+HER, set up to do the `paper` preset's work."""
+"""DDPG+HER from Stable-Baselines3, and from its JAX version SBX, set up to do the `paper` preset's work."""
 
 import importlib.util
-from typing import Any
+from typing import Any, NamedTuple
 
 from her.envs.lookup import make_env
 
 CYCLE_STEPS, CYCLE_UPDATES = 100, 40  # for each rank that it stands for
 
 
-def installed() -> bool:
-    return importlib.util.find_spec("stable_baselines3") is not None
+class Rival(NamedTuple):
+    title: str
+    module: str
+    package: str
 
 
-def model(ranks: int) -> Any:
+RIVALS = {
+    "sb3": Rival("Stable-Baselines3", "stable_baselines3", "stable-baselines3"),
+    "sbx": Rival("SBX", "sbx", "sbx-rl"),
+}
+
+
+def installed() -> list[str]:
+    return [name for name, rival in RIVALS.items() if importlib.util.find_spec(rival.module)]
+
+
+def model(name: str, ranks: int) -> Any:
     """One process that collects and samples as much as `ranks` ranks, past its first cycle."""
     import numpy as np
-    from stable_baselines3 import DDPG, HerReplayBuffer
+    from stable_baselines3 import HerReplayBuffer
     from stable_baselines3.common.noise import NormalActionNoise
 
-    agent = DDPG(
+    agent = importlib.import_module(RIVALS[name].module).DDPG(
         "MultiInputPolicy",
         make_env("FetchPush-v4"),
         replay_buffer_class=HerReplayBuffer,
@@ -29,6 +41,7 @@ def model(ranks: int) -> Any:
         train_freq=CYCLE_STEPS * ranks,
         gradient_steps=CYCLE_UPDATES,
         learning_starts=0,
+        learning_rate=1e-3,
         gamma=0.98,
         tau=0.05,
         seed=0,

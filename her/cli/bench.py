@@ -32,8 +32,8 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
             result = report.machine() | {"device": name} | cuda.measure(device, rounds)
         print(json.dumps(result) if options.json else _cuda_summary(result))
         return 0 if result["agrees"] else 1
-    if not rival.installed():
-        note("note: to compare with Stable-Baselines3, run `pip install '.[bench]'` in the checkout.")
+    if len(rival.installed()) < len(rival.RIVALS):
+        note("note: to compare with Stable-Baselines3 and SBX, run `pip install '.[bench]'` in the checkout.")
     result = report.run(rounds, note)
     versions = ", ".join(f"{name} {version}" for name, version in result["versions"].items())
     heading = f"{result['processor']}, {result['cores']} cores; {versions}; medians of {rounds} rounds\n"
