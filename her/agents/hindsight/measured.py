@@ -18,14 +18,9 @@ MEASURED = frozenset(
 )
 # A policy that follows waypoints needs to see only a short way, and only where the next one lies from here.
 _FOLLOWER = {"gamma": 0.96, "goal_input": "relative", "real_goal_share": 0.0, "relabel_k": 1000.0}
-# Its goals do the exploring, and a random action would only break its stride.
-_FOLLOWER |= {
-    "random_actions": 0.05,
-    "noise": 0.3,
-    "action_penalty": 0.3,
-    "learning_rate": 1e-3,
-    "updates_per_step": 0.5,
-}
+# A robot that can fall needs an even stride, which a random action would break.
+_GENTLY = {"action_range": GENTLE, "random_actions": 0.05, "noise": 0.3, "action_penalty": 0.3}
+_GENTLY |= {"learning_rate": 1e-3, "updates_per_step": 0.5}
 # Placing one object beside another is fine work, which only an episode's own goal asks for.
 _STAGED = {"learning_rate": 1e-3, "random_actions": 0.1, "relabel_k": 2.0, "moved_redraws": 2.0, "bonus_share": 0.0}
 _LARGEST_JUMP = 10  # in the critic's rewards
@@ -76,8 +71,7 @@ def from_probe(found: Measurements, task: Task, given: dict[str, Any]) -> dict[s
     if given.get("waypoints", far):
         values |= _FOLLOWER | {"goal_noise": length}
     # If gentle actions move a robot nearly as fast, strong ones mostly throw it about.
-    values["action_range"] = GENTLE if found.gentle_speed > 0.6 else 1.0
-    return values
+    return values | (_GENTLY if found.gentle_speed > 0.6 else {})
 
 
 def from_task(task: Task) -> dict[str, Any]:
