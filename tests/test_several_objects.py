@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import her
+from her.agents.hindsight.explorers import Moment
 from her.aids.stages import StagedGoals
 from her.cli import main
 from her.policies.features import GoalFeatures
@@ -76,7 +77,8 @@ def test_swapping_two_objects_changes_only_the_inputs_that_name_the_chosen_one(s
     np.testing.assert_allclose(features.compute(torch, *map(torch.from_numpy, swapped)), theirs)
 
 
-def test_one_part_is_judged_and_moving_the_other_costs():
+@pytest.mark.parametrize(("placed_share", "care"), [(0.1, 0), (0.35, 0.5), (0.9, 1)])
+def test_one_part_is_judged_and_clumsiness_costs_more_as_skill_grows(placed_share, care):
     agent = agent_for("far:Pucks-v0", **KNOWN, rest_tolerance=0)
     agent.cycle()
     store, columns, rng = agent.batches.store, agent.columns, np.random.default_rng(0)
@@ -85,11 +87,24 @@ def test_one_part_is_judged_and_moving_the_other_costs():
     for rows, places in ((samples.now, [0.2, 0, 5, 0]), (samples.after, [0, 0, 5.1, 0])):
         rows[:, columns.achieved], rows[:, columns.desired] = torch.tensor(places), torch.tensor([0.0, 0, 5, 0])
         rows[:, :2] = 0
+    aid_of(agent, StagedGoals).placed_share = placed_share
     aid_of(agent, StagedGoals).edit(samples, agent.batches.hindsight, rng)
     first = samples.after[:, columns.desired][:, 2] == 5.1
     assert 0.9 < first.float().mean() < 1
-    np.testing.assert_allclose(samples.reward[first], -0.4 - 4 * 0.5, atol=1e-5)  # holding, and disturbing
-    np.testing.assert_allclose(samples.reward[~first], -0.5 - 4, atol=1e-5)  # straying, and disturbing
+    np.testing.assert_allclose(samples.reward[first], -care * (0.4 + 2 * 0.5), atol=1e-5)  # holding, and disturbing
+    np.testing.assert_allclose(samples.reward[~first], -0.5 - care * 2, atol=1e-5)  # straying, and disturbing
+
+
+def test_exploring_ends_once_an_object_is_lost():
+    aid = aid_of(agent_for("far:Pucks-v0", **KNOWN), StagedGoals)
+
+    def given_up(time, episodes, places):
+        seen = {"achieved_goal": np.array(places), "desired_goal": np.zeros((len(episodes), 4))}
+        return aid.gives_up(Moment(seen, np.array(episodes), time, 0)).tolist()
+
+    assert given_up(0, [0, 1], [[1, 0, 0, 0], [5, 0, 0, 0]]) == [False, False]
+    assert given_up(1, [0, 1], [[1, 0, 0.61, 0], [5.59, 0, 0, 0]]) == [True, False]
+    assert given_up(2, [1], [[5.5, 0, 0, 0]]) == [False]
 
 
 def test_a_batch_of_episodes_plays_as_single_ones_do(pucks):

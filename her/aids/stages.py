@@ -5,33 +5,46 @@ and then let go, and that the others stay still.
 """
 
 import dataclasses
+import itertools
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 
 from her.agents.hindsight.aid import Aid, Setup
 from her.agents.hindsight.explorers import Moment
+from her.calibrate.motion import flat
+from her.envs.rollout import Episode
 from her.policies.goal_policy import GoalPolicy
 from her.policies.planners import Stages
 from her.replay.hindsight import Hindsight, Samples
-from her.replay.view import Replay
 
-_AIM = 0.7  # of part_radius, so that a part that just counts here is safely placed
+_AIM = 0.8  # of part_radius, so that a part that just counts here is safely placed
 _CLEARANCE = 1.5  # length scales
-_HOLDING_COST = 0.4  # of a step, beside the 1 that a miss costs
-_DISTURBING_COST = 4.0  # for each length scale that another part moves
-_STRAYING_COST = 0.5  # of a step in which the effector is far from the part
+_LOST = 3.0  # length scales further from its goal than at the start
+# Costs of a step, beside the 1 that a miss costs.
+_HOLDING_COST = 0.4  # while the effector stays at a placed part
+_STRAYING_COST = 0.5  # while it is far from the part
+_DISTURBING_COST = 2.0  # for each part_radius that another part moves
 _IDLE_WEIGHT = 0.05  # of a part that is at its goal and far from the effector
+_RECENT_EPISODES = 50
+_STAYING_STEPS = 5  # that a part must spend at its goal, for its episode to count
 
 
 class StagedGoals(Aid):
+    SAVED = ("placed_share",)
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         settings = setup.settings
-        radius = settings.part_radius or settings.length_scale
-        self.planner = Stages(
-            settings.goal_parts, radius, settings.effector_columns, _CLEARANCE * settings.length_scale
-        )
+        radius, clearance = settings.part_radius or settings.length_scale, _CLEARANCE * settings.length_scale
+        self.planner = Stages(settings.goal_parts, radius, settings.effector_columns, clearance)
+        self.placed_share = 0.0  # of recent exploring episodes: those that placed a part
+
+    def observe(self, episodes: Sequence[Episode]) -> dict[str, float]:
+        for placed in itertools.chain(*self.setup.world.allgather(list(map(self._placed_one, episodes)))):
+            self.placed_share += (placed - self.placed_share) / _RECENT_EPISODES
+        return {"placed_share": self.placed_share}
 
     def aim(self, moment: Moment, rng: np.random.Generator) -> np.ndarray:
         if moment.time == 0:
@@ -41,6 +54,13 @@ class StagedGoals(Aid):
         self.planner.advance(stage, observation, achieved, goals)
         self._stages[moment.episodes] = stage
         return self.planner.next_goals(stage, achieved, goals)
+
+    def gives_up(self, moment: Moment) -> np.ndarray:
+        """Once an object has been knocked far away, the rest of the episode would teach nothing."""
+        distances = self._distances(moment.flat("achieved_goal"), moment.flat("desired_goal"))
+        if moment.time == 0:
+            self._first_distances = distances
+        return (distances > self._first_distances[moment.episodes] + _LOST * self.setup.settings.length_scale).any(1)
 
     def edit(self, samples: Samples, hindsight: Hindsight, rng: np.random.Generator) -> None:
         settings, columns, planner = self.setup.settings, self.setup.columns, self.planner
@@ -61,27 +81,26 @@ class StagedGoals(Aid):
         waits = samples.store.to_device(rng.standard_exponential(weights.shape, np.float32)) / weights
         chosen = waits.argmin(1, keepdim=True) == torch.arange(planner.parts, device=waits.device)
 
-        placing = torch.where((goals - after).norm(dim=2) > radius, 1, _HOLDING_COST * nearness)
-        placing = placing + _STRAYING_COST * ((gaps - 1.25) / 3).clamp(0, 1) * bool(planner.effector)
-        moved = ((after - before).norm(dim=2) - settings.rest_tolerance / 2) / settings.length_scale
-        cost = torch.where(chosen, placing, _DISTURBING_COST * moved.clamp(0, 1)).sum(1)
+        # A beginner who paid for clumsiness would learn to touch nothing.
+        care = float(np.clip((self.placed_share - 0.2) / 0.3, 0, 1))
+        placing = torch.where((goals - after).norm(dim=2) > radius, 1, care * _HOLDING_COST * nearness)
+        if planner.effector:
+            placing += _STRAYING_COST * ((gaps - 1.25) / 3).clamp(0, 1)
+        moved = ((after - before).norm(dim=2) - settings.rest_tolerance / 2) / planner.radius
+        cost = torch.where(chosen, placing, care * _DISTURBING_COST * moved.clamp(0, 2)).sum(1)
         samples.reward = settings.reward_shift - cost / settings.reward_scale + samples.extra_reward
         samples.terminal = samples.failed
         goals = goals.reshape(count, -1).clone()
         for rows in (samples.now, samples.after):
             rows[:, columns.desired] = planner.only(torch, chosen, rows[:, columns.achieved], goals)
 
-    def typical(self, replay: Replay, steps: np.ndarray) -> np.ndarray:
-        """An object that was knocked far away would widen the spread in which the others are seen."""
-        goals = replay.desired(steps)
-        now, first = (
-            torch.as_tensor(goals - replay.achieved(steps, later))
-            .reshape(len(steps), self.planner.parts, -1)
-            .norm(dim=2)
-            for later in (0, -replay.steps_before(steps))
-        )
-        kept = (now < first + 2 * self.setup.settings.length_scale).all(1).cpu().numpy()
-        return steps[kept] if kept.any() else steps
-
     def finish(self, policy: GoalPolicy) -> GoalPolicy:
         return dataclasses.replace(policy, planner=self.planner)
+
+    def _placed_one(self, episode: Episode) -> bool:
+        placed = self._distances(flat(episode, "achieved_goal"), flat(episode, "desired_goal")) <= self.planner.radius
+        return bool((placed & ~placed[0]).sum(0).max() >= _STAYING_STEPS or episode.success[-1] == 1)
+
+    def _distances(self, achieved: np.ndarray, goals: np.ndarray) -> np.ndarray:
+        """[n, parts]."""
+        return np.linalg.norm((goals - achieved).reshape(len(goals), self.planner.parts, -1), axis=2)
