@@ -81,11 +81,11 @@ class StagedGoals(Aid):
         waits = samples.store.to_device(rng.standard_exponential(weights.shape, np.float32)) / weights
         chosen = waits.argmin(1, keepdim=True) == torch.arange(planner.parts, device=waits.device)
 
-        # A beginner who paid for clumsiness would learn to touch nothing.
-        care = float(np.clip((self.placed_share - 0.2) / 0.3, 0, 1))
-        placing = torch.where((goals - after).norm(dim=2) > radius, 1, care * _HOLDING_COST * nearness)
+        placing = torch.where((goals - after).norm(dim=2) > radius, 1, _HOLDING_COST * nearness)
         if planner.effector:
             placing += _STRAYING_COST * ((gaps - 1.25) / 3).clamp(0, 1)
+        # A beginner who paid for clumsiness would learn to touch nothing.
+        care = float(np.clip((self.placed_share - 0.2) / 0.3, 0, 1))
         moved = ((after - before).norm(dim=2) - settings.rest_tolerance / 2) / planner.radius
         cost = torch.where(chosen, placing, care * _DISTURBING_COST * moved.clamp(0, 2)).sum(1)
         samples.reward = settings.reward_shift - cost / settings.reward_scale + samples.extra_reward
