@@ -30,6 +30,13 @@ class Zigzag(Point):
                 self.position = (self.position + step).clip(-1, 1)
 
 
+class Saturates(Zigzag):
+    """An eighth of the actions' range already gives its top speed."""
+
+    def move(self, action):
+        super().move(0.4 * (8 * action).clip(-1, 1))
+
+
 class Pucks(gym.Env):
     """A finger drags any puck that it is on while its third action is positive. All pucks must be near their goals."""
 
@@ -87,5 +94,6 @@ class Cart(Pucks):
 
 
 gym.register("Zigzag-v0", Zigzag, max_episode_steps=400)
+gym.register("Saturates-v0", Saturates, max_episode_steps=400)
 gym.register("Pucks-v0", Pucks, max_episode_steps=60)
 gym.register("Cart-v0", Cart, max_episode_steps=30)

@@ -1,6 +1,8 @@
 """Frontier goals and waypoints."""
 
 import itertools
+import json
+import shutil
 import tomllib
 
 import imageio_ffmpeg
@@ -8,6 +10,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from helpers import (
+    TESTS,
     agent_for,
     aid_of,
     assert_same_run,
@@ -25,6 +28,7 @@ from her.aids import landmarks
 from her.aids.frontier import Frontier
 from her.aids.waypoints import WaypointMap, next_landmarks, routes
 from her.cli import main
+from her.policies.observations import GOAL_KEYS
 from her.policies.planners import Waypoints, squared_distances
 from her.replay.view import Replay
 from her.reports import route_map
@@ -86,7 +90,7 @@ def test_the_map_stays_bounded_and_connected(monkeypatch):
     aid, frontier = aid_of(agent, WaypointMap), aid_of(agent, Frontier)
     assert 1 < len(aid.points) <= 6
     assert aid.spacing > 0.01
-    assert aid.moves.shape == aid.stalls.shape == agent.policy.planner.routes.shape == (len(frontier.visits),) * 2
+    assert aid.moves.shape == agent.policy.planner.routes.shape == (len(frontier.visits),) * 2
     assert np.linalg.matrix_power(aid.moves | aid.moves.T | np.eye(len(aid.points), dtype=bool), 6).all()
 
 
@@ -120,6 +124,41 @@ def test_both_turn_on_for_far_goals_only_and_can_be_switched_off(zigzag, point_r
     found = [(one["frontier"], one["waypoints"], one["goal_input"]) for one in map(config_of, (zigzag, point_run, off))]
     assert found == [(True, True, "relative"), (False, False, "difference"), (True, False, "difference")]
     assert [bool(one.policy.planner) for one in (zigzag, point_run, off)] == [True, False, False]
+
+
+def test_a_robot_that_strong_actions_make_no_faster_gets_a_narrow_range(zigzag, tmp_path):
+    gentle = train("far:Saturates-v0", tmp_path, **SHORT | {"steps": 1200})
+    assert [config_of(one)["action_range"] for one in (zigzag, gentle)] == [1, 0.25]
+    assert main(["export", str(tmp_path / "checkpoint"), "--out", str(tmp_path / "p.onnx")]) == 0
+    seen = dict(zip(GOAL_KEYS, np.random.default_rng(0).uniform(-1, 1, (3, 50, 2)).astype(np.float32), strict=True))
+    policy = her.load_policy(tmp_path / "checkpoint")
+    assert 0 < np.abs(policy.act(seen)).max() <= 0.25
+    (exported,) = onnxruntime.InferenceSession(tmp_path / "p.onnx").run(["action"], seen)
+    np.testing.assert_allclose(exported, policy.act(seen), atol=2e-5)
+
+
+def test_an_episode_that_stands_still_is_cut_short_and_fined():
+    agent = agent_for("far:Zigzag-v0", **FAR, gamma=0.9, episodes_per_cycle=1)
+    frontier = aid_of(agent, Frontier)
+    frontier.spacing = 10  # every move is then a standstill
+    assert [len(episode) for episode in explored(agent)] == [32]  # three look-aheads of ten steps, and two
+    path = np.concatenate([np.linspace([9, 0], [1, 0], 5), np.zeros((26, 2))])
+    assert frontier._stranded(path, path)[:, 0].tolist() == [0] * 5 + [1] * 25
+    assert not frontier._stranded(path[:20], path[:20]).any()
+
+
+@pytest.mark.parametrize("name", ["waypoints", "stages"])
+def test_a_stored_run_with_a_planner_acts_the_same_and_resumes(name, tmp_path):
+    folder = shutil.copytree(TESTS / "fixtures/runs-v3" / name, tmp_path / "run")
+    expected, settings = json.loads((folder / "expected.json").read_text()), her.Config(config=folder / "config.toml")
+    action = her.load_policy(folder).act(her.make_env(settings.env).reset(seed=0)[0])
+    assert action.tolist() == pytest.approx(expected["action"], abs=1e-5)
+    assert her.train(her.Config(resume=folder, steps=settings.steps + 60)).metrics[-1]["updates"] > expected["updates"]
+
+
+def test_distil_refuses_a_teacher_with_a_planner(zigzag, tmp_path, capsys):
+    assert main(["distil", str(zigzag.out), str(zigzag.out), "--out", str(tmp_path)]) == 2
+    assert "has a planner" in capsys.readouterr().err
 
 
 def test_a_resumed_run_equals_an_uninterrupted_one(zigzag, tmp_path):

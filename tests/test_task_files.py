@@ -113,6 +113,33 @@ def test_a_stack_is_asked_for_on_top_of_its_base(drafts):
     ]
 
 
+def test_a_stack_counts_only_once_it_is_let_go(drafts):
+    env = her.make_env(drafts / "stack.toml", noise=0).unwrapped
+    goal = env.reset(seed=0)[0]["desired_goal"]
+    rewards = env.compute_reward(np.array([goal, goal]), np.array([goal, goal]), [{"holding": True}, {}])
+    assert rewards.tolist() == [-1, 0]
+    data, address = env.simulator.copies[0].data, env.scene.object_addresses[0]
+    held = []
+    for place in (goal[:3], data.geom_xpos[env.model.body_geomadr[env.scene.anatomy.body]].copy()):
+        data.qpos[address : address + 3] = place
+        mujoco.mj_forward(env.model, data)
+        held.append(env.simulator.holding(0))
+    assert held == [False, True]
+
+
+@pytest.mark.parametrize(("kind", "count"), [("push", 2), ("stack", 3)])
+def test_a_task_file_states_its_objects_to_the_learner(kind, count, tmp_path):
+    (tmp_path / "arm.xml").write_text(ARM)
+    file = str(tmp_path / "task.toml")
+    assert main(["new", kind, "--objects", str(count), "--model", str(tmp_path / "arm.xml"), "--out", file]) == 0
+    policy = train(file, tmp_path / "run", **SHORT).policy
+    seen = her.make_env(file).reset(seed=0)[0]
+    columns = np.reshape(policy.features.object_columns, (count, -1))
+    assert policy.planner.parts == count
+    # Each object's columns begin with its position, or with its offset from one point.
+    assert np.ptp(seen["observation"][columns[:, :3]] - seen["achieved_goal"].reshape(count, 3), axis=0).max() < 1e-9
+
+
 def test_success_and_the_reward_follow_the_true_state(tmp_path):
     env = her.make_env(written(tmp_path), noise=0.05).unwrapped
     env.reset(seed=0)

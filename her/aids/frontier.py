@@ -10,7 +10,7 @@ import numpy as np
 
 from her.agents.hindsight.aid import Setup
 from her.agents.hindsight.explorers import Moment
-from her.aids.landmarks import Landmarks, Standstill
+from her.aids.landmarks import Landmarks
 from her.envs.rollout import Episode
 from her.policies.planners import nearest, squared_distances
 from her.replay.hindsight import Hindsight, Samples
@@ -33,7 +33,6 @@ class Frontier(Landmarks):
         super().__init__(setup)
         self.visits = np.zeros(0)  # the episodes that passed each landmark, or set out for it
         self._patience = setup.settings.look_ahead(setup.task.horizon)
-        self._standstill = Standstill()
         self._chosen: list[int] = []  # landmarks, in this cycle and on this rank
         self._tours: list[Tour] = []  # of the running episodes
 
@@ -60,7 +59,12 @@ class Frontier(Landmarks):
 
     def gives_up(self, moment: Moment) -> np.ndarray:
         """A robot that gets nowhere, whichever way it tries, may have fallen. Its further steps would teach nothing."""
-        return self._standstill.steps(moment, _HOP * self.spacing) > _LAST_TRY * self._patience
+        places, rows = moment.flat("achieved_goal"), moment.episodes
+        if moment.time == 0:
+            self._anchors, self._since = places.copy(), np.zeros(len(rows))
+        moved = np.linalg.norm(places - self._anchors[rows], axis=1) > _HOP * self.spacing
+        self._anchors[rows[moved]], self._since[rows[moved]] = places[moved], moment.time
+        return moment.time - self._since[rows] > _LAST_TRY * self._patience
 
     def edit(self, samples: Samples, hindsight: Hindsight, rng: np.random.Generator) -> None:
         """A fall costs more than the short discount can see, so the steps that follow one are fined."""

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from her.agents.hindsight.aid import Aid, Setup
-from her.agents.hindsight.explorers import Moment
 from her.calibrate.motion import flat
 from her.envs.rollout import Episode
 from her.policies.planners import nearest, squared_distances
@@ -44,18 +43,6 @@ class Landmarks(Aid):
     def renumber(self, numbers: np.ndarray) -> None:
         """Is told each former landmark's new number. Several may have become one, and there may be more."""
         raise NotImplementedError
-
-
-class Standstill:
-    """Counts the steps for which each running episode has stayed in one place."""
-
-    def steps(self, moment: Moment, radius: float) -> np.ndarray:
-        places, rows = moment.flat("achieved_goal"), moment.episodes
-        if moment.time == 0:
-            self._anchors, self._since = places.copy(), np.zeros(len(rows))
-        moved = np.linalg.norm(places - self._anchors[rows], axis=1) > radius
-        self._anchors[rows[moved]], self._since[rows[moved]] = places[moved], moment.time
-        return moment.time - self._since[rows]
 
 
 def covering(landmarks: np.ndarray, points: np.ndarray, spacing: float) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Far goals: the networks learn near goals only, and a map of the moves made so far leads from one to the next."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ import torch
 
 from her.agents.hindsight.aid import Setup
 from her.agents.hindsight.explorers import Moment
-from her.aids.landmarks import Landmarks, Standstill
+from her.aids.landmarks import Landmarks
 from her.envs.rollout import Episode
 from her.policies.goal_policy import GoalPolicy
 from her.policies.planners import TINY, Waypoints, nearest, squared_distances
@@ -23,40 +22,28 @@ _STRAIGHT = 0.85  # the least distance to a waypoint, as a share of the route to
 _BRISK = 0.125  # length scales in a step. This pace earns as much as a miss costs, and a faster one no more.
 _SOON_SHARE = 0.5  # of hindsight goals, which are taken from the next few steps
 _STRETCHED_SHARE = 0.7  # of hindsight goals, which are moved out to a waypoint's distance
-_RECENT_STEPS = 50_000
-_UNSEEN_WAY_BACK = 3.0  # times the cost of a move that has been made
+_UNSEEN_WAY_BACK = 1.5  # times the cost of a move that has been made
 
 
 class WaypointMap(Landmarks):
-    SAVED = (*Landmarks.SAVED, "moves", "stalls")
+    SAVED = (*Landmarks.SAVED, "moves")
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        # Both are [from, to]: whether a step has led from one landmark to the other, and how often that failed of late.
-        self.moves, self.stalls = np.zeros((0, 0), bool), np.zeros((0, 0), np.float32)
+        self.moves = np.zeros((0, 0), bool)  # [from, to]: whether a step has led from one landmark to the other
         self.planner: Waypoints | None = None
-        self._patience = round(setup.settings.look_ahead(setup.task.horizon))
-        self._standstill = Standstill()
-        self._stalled: list[tuple[int, int]] = []  # moves, in this cycle and on this rank
 
     def observe(self, episodes: Sequence[Episode]) -> dict[str, float]:
-        for stalled in self.setup.world.allgather(self._stalled):
-            for move in stalled:
-                self.stalls[move] += 1
-        self._stalled = []
         for path in self.cover(episodes):
             passed = nearest(self.points, path)
             self.moves[passed[:-1], passed[1:]] = True
-            self.stalls = self.stalls * math.exp(-len(path) / _RECENT_STEPS)
         self.restored()
         return {"landmarks": len(self.points)}
 
     def renumber(self, numbers: np.ndarray) -> None:
-        old = self.moves, self.stalls
-        self.moves, self.stalls = (np.zeros((len(self.points),) * 2, table.dtype) for table in old)
-        for table, before in zip((self.moves, self.stalls), old, strict=True):
-            starts, ends = before.nonzero()
-            np.maximum.at(table, (numbers[starts], numbers[ends]), before[starts, ends])
+        starts, ends = self.moves.nonzero()
+        self.moves = np.zeros((len(self.points),) * 2, bool)
+        self.moves[numbers[starts], numbers[ends]] = True
 
     def restored(self) -> None:
         if not len(self.points):
@@ -64,22 +51,15 @@ class WaypointMap(Landmarks):
         lengths = np.sqrt(squared_distances(self.points, self.points).clip(0))
         # A landmark with few neighbours lies by a wall or a corner, where a robot catches.
         neighbours = (self.moves | self.moves.T).sum(0).clip(1)
-        cramped = (np.quantile(neighbours, 0.75) / neighbours).clip(1, 3) ** 2
+        cramped = (np.quantile(neighbours, 0.75) / neighbours).clip(1, 3)
         costs = lengths * np.where(self.moves, 1, _UNSEEN_WAY_BACK * self.moves.T) * cramped
-        self._next = next_landmarks(costs * (1 + self.stalls + self.stalls.T) ** 3)
-        table = routes(self._next, lengths, _AHEAD * self.spacing)
+        table = routes(next_landmarks(costs), lengths, _AHEAD * self.spacing)
         self.planner = Waypoints(self.points, table, _REACH * self.setup.settings.length_scale)
 
     def aim(self, moment: Moment, rng: np.random.Generator) -> np.ndarray | None:
         if not self.planner:
             return None
-        places, goals = moment.flat("achieved_goal"), moment.flat("desired_goal")
-        for row in np.flatnonzero(self._standstill.steps(moment, self.spacing) == self._patience):
-            start, end = nearest(self.points, np.array([places[row], goals[row]])).tolist()
-            if np.linalg.norm(places[row] - goals[row]) > _AHEAD * self.spacing / 2:
-                via = self._next[start, end]
-                self._stalled += [(start, via), (via, self._next[via, end])]
-        return self.planner.next_goals(places, goals)
+        return self.planner.next_goals(moment.flat("achieved_goal"), moment.flat("desired_goal"))
 
     def edit(self, samples: Samples, hindsight: Hindsight, rng: np.random.Generator) -> None:
         """Pays for progress. A walking robot gets nowhere by chance, so hits alone would not teach it a gait."""

@@ -12,8 +12,8 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
         "its id or as module:Id. See docs/own-task.md."
     )
     parser.parse_args(arguments)
-    ids = robot_ids()
     rates = shipped_success()
+    ids = list(dict.fromkeys([*robot_ids(), *rates]))
     width = max(map(len, ids))
     print(f"{'id':{width}}  reward  steps an episode  shipped policy's success")
     for env_id in ids:
