@@ -91,7 +91,7 @@ def test_one_part_is_judged_and_clumsiness_costs_more_as_skill_grows(placed_shar
     aid_of(agent, StagedGoals).edit(samples, agent.batches.hindsight, rng)
     first = samples.after[:, columns.desired][:, 2] == 5.1
     assert 0.9 < first.float().mean() < 1
-    np.testing.assert_allclose(samples.reward[first], -0.4 - care * 2 * 0.5, atol=1e-5)  # holding, and disturbing
+    np.testing.assert_allclose(samples.reward[first], -0.5 - care * 2 * 0.5, atol=1e-5)  # holding, and disturbing
     np.testing.assert_allclose(samples.reward[~first], -0.5 - care * 2, atol=1e-5)  # straying, and disturbing
 
 

@@ -23,7 +23,7 @@ _AIM = 0.8  # of part_radius, so that a part that just counts here is safely pla
 _CLEARANCE = 1.5  # length scales
 _LOST = 3.0  # length scales further from its goal than at the start
 # Costs of a step, beside the 1 that a miss costs.
-_HOLDING_COST = 0.4  # while the effector stays at a placed part
+_HOLDING_COST = 0.5  # while the effector stays at a placed part
 _STRAYING_COST = 0.5  # while it is far from the part
 _DISTURBING_COST = 2.0  # for each part_radius that another part moves
 _IDLE_WEIGHT = 0.05  # of a part that is at its goal and far from the effector

@@ -65,7 +65,7 @@ def from_probe(found: Measurements, task: Task, given: dict[str, Any]) -> dict[s
     if found.objects:
         number, radius, _, columns = found.objects
         values |= {"goal_parts": number, "part_radius": radius, "object_columns": columns or None}
-        values |= _STAGED | {"near_distance": min(length, radius), "goal_noise": rounded(0.7 * radius)}
+        values |= _STAGED | {"near_distance": min(length, radius)}
     far = found.has_far_goals and not found.objects
     values |= {"frontier": far, "waypoints": far}
     if given.get("waypoints", far):
