@@ -86,7 +86,7 @@ def test_links_lead_somewhere():
 def test_a_shipped_policy_still_scores_as_published(task, tmp_path):
     # A dependency that changes the physics shows here.
     policy = shutil.copy(ROOT / f"her/policies/shipped/{task}.safetensors", tmp_path)
-    published = json.loads((ROOT / f"results/{task}/default-seed1/final.json").read_text())["final"]
+    published = json.loads(min(ROOT.glob(f"results/{task}/default-seed*/final.json")).read_text())["final"]
     assert shipped_success()[task] == published["success_rate"]
     episodes = 40  # enough that even the weakest policy must succeed
     fewest = binom.ppf(0.01, episodes, published["interval"][0])
