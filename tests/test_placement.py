@@ -4,6 +4,7 @@ import pytest
 import torch
 from helpers import CASES, TINY, agent_for, train
 from pretend_gpu import GPU, pretend_gpu
+from test_distil import BRIEF
 
 import her
 from her.bench.update import PlainCritic
@@ -13,7 +14,7 @@ from her.user_code.plugins import name_of
 ONE = {"episodes_per_cycle": 1, "updates_per_cycle": 2}
 WHOLE_RUNS = CASES | {
     "pixels": ("her/Spotlight-v0", TINY | {"eval_episodes": 1, "updates_per_cycle": 2}),
-    "distil": ("toys:Point-v0", {"algo": "distil", "eval_episodes": 1}),
+    "distil": ("toys:Point-v0", BRIEF | {"algo": "distil"}),
 }
 
 

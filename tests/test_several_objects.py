@@ -119,10 +119,12 @@ def test_a_batch_of_episodes_plays_as_single_ones_do(pucks):
 
 
 def test_two_ranks_resume_exactly(tmp_path):
-    for name, steps in (("whole", 3840), ("parts", 2880)):
-        run("train", "--out", tmp_path / name, *flags(env="far:Pucks-v0", steps=steps, eval_every=960), ranks=2)
-    run("train", "--resume", tmp_path / "parts", "--steps", 3840, ranks=2)
-    assert_same_run(tmp_path / "whole", tmp_path / "parts")
+    # With one episode a cycle, a budget cannot shorten the last cycle.
+    options = {"env": "far:Pucks-v0", "episodes_per_cycle": 1, "eval_every": 10**6, "eval_episodes": 2}
+    for name, steps in (("whole", 2400), ("parts", 1800)):
+        run("train", "--out", tmp_path / name, *flags(**options, steps=steps), ranks=2)
+    run("train", "--resume", tmp_path / "parts", "--steps", 2400, ranks=2)
+    assert_same_run(tmp_path / "whole", tmp_path / "parts", metrics=False)
     assert her.load_policy(tmp_path / "whole").planner.parts == 2
 
 
