@@ -30,8 +30,9 @@ def model(name: str, ranks: int) -> Any:
     from stable_baselines3 import HerReplayBuffer
     from stable_baselines3.common.noise import NormalActionNoise
 
-    agent = importlib.import_module(RIVALS[name].module).DDPG(
-        "MultiInputPolicy",
+    library = importlib.import_module(RIVALS[name].module)
+    agent = library.DDPG(
+        library.TD3.policy_aliases["MultiInputPolicy"],  # SBX's DDPG takes this policy, but lacks its name
         make_env("FetchPush-v4"),
         replay_buffer_class=HerReplayBuffer,
         replay_buffer_kwargs={"n_sampled_goal": 4, "goal_selection_strategy": "future"},
