@@ -3,7 +3,6 @@
 import itertools
 import json
 import shutil
-import tomllib
 
 import imageio_ffmpeg
 import numpy as np
@@ -28,6 +27,7 @@ from her.aids import landmarks
 from her.aids.frontier import Frontier
 from her.aids.waypoints import WaypointMap, next_landmarks, routes
 from her.cli import main
+from her.formats.config_file import read_config
 from her.policies.observations import GOAL_KEYS
 from her.policies.planners import Waypoints, squared_distances
 from her.replay.view import Replay
@@ -47,7 +47,7 @@ def hairpin():
 
 
 def config_of(trained):
-    return tomllib.loads((trained.out / "config.toml").read_text())
+    return read_config(trained.out / "config.toml")
 
 
 @pytest.fixture(scope="module")

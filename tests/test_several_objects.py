@@ -1,7 +1,5 @@
 """Goals of several parts: finding them, the networks' inputs, the rewards and the order of stages."""
 
-import tomllib
-
 import numpy as np
 import pytest
 import torch
@@ -13,6 +11,7 @@ import her
 from her.agents.hindsight.explorers import Moment
 from her.aids.stages import StagedGoals
 from her.cli import main
+from her.formats.config_file import read_config
 from her.policies.features import GoalFeatures
 from her.policies.planners import Stages
 
@@ -26,7 +25,7 @@ def pucks(tmp_path_factory):
 
 
 def config_of(trained):
-    return tomllib.loads((trained.out / "config.toml").read_text())
+    return read_config(trained.out / "config.toml")
 
 
 def test_the_probe_finds_the_objects_and_their_columns(pucks):

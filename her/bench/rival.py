@@ -9,14 +9,13 @@ CYCLE_STEPS, CYCLE_UPDATES = 100, 40  # for each rank that it stands for
 
 
 class Rival(NamedTuple):
-    title: str
     module: str
     package: str
 
 
 RIVALS = {
-    "sb3": Rival("Stable-Baselines3", "stable_baselines3", "stable-baselines3"),
-    "sbx": Rival("SBX", "sbx", "sbx-rl"),
+    "sb3": Rival("stable_baselines3", "stable-baselines3"),
+    "sbx": Rival("sbx", "sbx-rl"),
 }
 
 

@@ -85,7 +85,6 @@ class ArmEnv(gym.Env):
         boxes: dict[str, gym.Space] = {
             key: gym.spaces.Box(-np.inf, np.inf, rows.shape[1:], np.float64) for key, rows in seen.items()
         }
-        self.observation_width = seen["observation"].shape[1]
         self.observation_space = gym.spaces.Dict(boxes)
         self.action_space = gym.spaces.Box(-1, 1, (self.simulator.control.action_size,), np.float32)
 
@@ -181,7 +180,7 @@ class Arm(Robot):
         scene = self.scene
         values: dict[str, Any] = {"past_actions": scene.task.randomise.delay[1]}
         if len(scene.bodies) > 1:
-            columns = self.env.simulator.control.object_columns(self.env.observation_width)
+            columns = self.env.simulator.control.object_columns(*self.env.observation_space["observation"].shape)
             values |= {"goal_parts": len(scene.bodies), "object_columns": columns, "length_scale": round(scene.size, 6)}
             values["part_radius"] = scene.task.tolerance
         return values
