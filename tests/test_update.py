@@ -14,12 +14,13 @@ from her.agents.hindsight.layout import BatchLayout
 from her.agents.hindsight.learner import Batch
 from her.agents.hindsight.updates import Updates
 from her.algos.ddpg_her import DdpgHer
-from her.bench.update import flops, updates_for
+from her.bench.update import ByAutograd, PlainCritic, flops, updates_for
 from her.engine.comm import Communicator
 from her.engine.context import Context
 from her.engine.device import thread_limit
 from her.networks.normaliser import Normaliser
 from her.networks.passes import BfloatPass, multiply, operand
+from her.user_code.plugins import name_of
 
 
 def learner_for(layout, device="cpu", seed=0, **settings):
@@ -70,10 +71,10 @@ def test_losses_match_values_worked_out_by_hand():
 
 @given(
     sizes=st.tuples(st.integers(1, 9), st.integers(1, 5), st.integers(3, 20), st.integers(1, 3), st.integers(1, 17)),
-    demos=st.sampled_from([None, "some-v0"]),
+    extra=st.sampled_from([{}, {"demos": "some-v0"}, {"critic": "her.bench.update:PlainCritic"}]),
     seed=st.integers(0, 1000),
 )
-def test_hand_written_gradients_match_autograd(sizes, demos, seed):
+def test_hand_written_gradients_match_autograd(sizes, extra, seed):
     inputs, actions, hidden, layers, size = sizes
     layout, generator = BatchLayout(inputs, actions), torch.Generator().manual_seed(seed)
     learner = learner_for(
@@ -82,8 +83,8 @@ def test_hand_written_gradients_match_autograd(sizes, demos, seed):
         hidden_layers=layers,
         batch_size=size,
         action_penalty=0.7,
-        demos=demos,
         demo_share=0.5,
+        **extra,
     )
     for buffer in (learner.optimiser.online.values, learner.optimiser.target.values):
         buffer.add_(0.2 * torch.randn(buffer.shape, generator=generator))
@@ -99,6 +100,28 @@ def test_hand_written_gradients_match_autograd(sizes, demos, seed):
         torch.testing.assert_close([p.grad for p in network.parameters()], list(gradients), rtol=1e-3, atol=1e-4)
 
 
+class NormalisedCritic(PlainCritic):
+    def __init__(self, sizes):
+        super().__init__(sizes)
+        self.layers.insert(1, torch.nn.Sequential(torch.nn.BatchNorm1d(sizes.hidden[0]), torch.nn.Dropout(0.3)))
+
+
+def test_a_critic_with_state_and_dropout_trains_as_under_autograd_alone():
+    layout = BatchLayout(3, 2)
+    settings = DdpgHer.Settings(hidden_size=8, batch_size=16, critic=name_of(NormalisedCritic))
+    context = Context(Communicator(), 1, torch.device("cpu"), 0)
+    mixed, plain = (Updates(kind, settings, layout, context) for kind in (DdpgHer, ByAutograd))
+    assert mixed.fast and not plain.fast
+    for number, batch in enumerate(torch.randn(3, 16, layout.width, generator=torch.Generator().manual_seed(0))):
+        for updates in (mixed, plain):
+            updates.learner.bounds.copy_(torch.tensor([-1.0, 1.0]))
+            torch.manual_seed(number)
+            updates.batch.copy_(batch)
+            updates.gradients[True]()
+        torch.testing.assert_close(mixed.optimiser.online.grads, plain.optimiser.online.grads)
+    torch.testing.assert_close(mixed.tensors(), plain.tensors())
+
+
 @pytest.mark.parametrize(("threads", "numpy"), [(1, True), (1, False), (2, True)])
 def test_products_of_strided_views_land_in_the_given_buffer(threads, numpy, monkeypatch):
     monkeypatch.setattr("her.networks.passes._PREFER_NUMPY", numpy)
@@ -108,6 +131,9 @@ def test_products_of_strided_views_land_in_the_given_buffer(threads, numpy, monk
         assert out.tolist() == [[21], [43]]
         multiply(*map(operand, (left.T, right, out, torch.tensor([0.5]))))
         assert out.tolist() == [[31.5], [42.5]]
+        out = torch.zeros(2, 2)
+        multiply(*map(operand, (left, left, out, torch.tensor([0.5, 1]))))
+        assert out.tolist() == [[7.5, 11], [15.5, 23]]
 
 
 def test_flat_adam_matches_torch_when_the_actor_skips_updates():

@@ -1,17 +1,18 @@
-"""A forward and a backward pass through an Mlp, by hand, that allocate nothing."""
+"""A forward and a backward pass through a network. Those of an Mlp are by hand, and reuse their buffers."""
 
 import functools
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from her.networks.mlp import Mlp
 
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
 # torch's MKL uses AVX-512 on Intel's processors alone. With no more than AVX2, NumPy's OpenBLAS can be far slower.
 _PREFER_NUMPY = torch.backends.cpu.get_cpu_capability() != "AVX2"
+_FEW_COLUMNS = 12  # MKL makes such a product, as for an actor's last layer, several times faster as its transpose
 
 
 def operand(tensor: Tensor) -> Any:
@@ -23,6 +24,10 @@ def multiply(left: Any, right: Any, out: Any, bias: Any = None) -> None:
     """out = left @ right + bias, on operands."""
     if isinstance(out, np.ndarray):
         np.matmul(left, right, out=out)
+        if bias is not None:
+            out += bias
+    elif out.is_cpu and 1 < out.shape[1] < _FEW_COLUMNS:
+        out.copy_(torch.mm(right.T, left.T).T)
         if bias is not None:
             out += bias
     elif bias is None:
@@ -118,3 +123,28 @@ class BfloatPass:
             if index > 0:
                 slope = torch.mm(slope, self._rounded[index][0].T, out=self._slopes[index - 1])
         return self._top_slope.copy_(slope)
+
+
+class AutogradPass:
+    """The same calls for any critic. Its `backward` gives the slope at the actions, since it has no first layer."""
+
+    def __init__(self, critic: nn.Module, inputs: int, trained: bool) -> None:
+        self._critic = critic
+        self._inputs = inputs
+        self._trained = trained
+        self._parameters = [parameter for parameter in critic.parameters() if parameter.requires_grad]
+        self._grads = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
+
+    def forward(self, x: Tensor) -> Tensor:
+        self._actions = x[:, self._inputs :].requires_grad_(self._trained)
+        with torch.set_grad_enabled(self._trained):
+            self._output = self._critic(x[:, : self._inputs], self._actions)
+        return self._output.detach().clone()  # the caller works in place
+
+    def backward(self, slope: Tensor, parameters: bool = True) -> Tensor:
+        if not parameters:
+            return torch.autograd.grad(self._output, self._actions, slope, materialize_grads=True)[0]
+        for grad in self._grads:
+            grad.zero_()
+        self._output.backward(slope, inputs=self._parameters)
+        return slope

@@ -1,11 +1,11 @@
-"""DDPG's gradients by hand, for the built-in networks. It allocates nothing, and spares autograd's overhead.
+"""DDPG's gradients by hand, which spares autograd's overhead. Only a user's critic is left to autograd.
 
 It runs only for the code that it was derived from, and only if it reproduces that code's gradients on a trial batch.
 """
 
 import inspect
 import zlib
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from torch import Tensor
 from her.agents.hindsight.layout import BatchLayout
 from her.agents.hindsight.learner import Learner
 from her.networks.mlp import Mlp
-from her.networks.passes import BfloatPass, MlpPass
+from her.networks.passes import AutogradPass, BfloatPass, MlpPass
 
 _tanh_backward = torch.ops.aten.tanh_backward.grad_input
 # A trial batch cannot show an edit that acts rarely, weakly or late, so the losses' source is compared too.
@@ -36,8 +36,10 @@ class FastDdpg:
     def for_networks(cls, learner: Learner, layout: BatchLayout, batch: Tensor) -> Self | None:
         """A user's learner never qualifies, nor do losses that were edited."""
         built_in = type(learner).__module__ == "her.algos.ddpg_her"
-        plain = type(learner.actor) is Mlp and [type(critic) for critic in learner.critics] == [Mlp]
-        known = losses_checksum(learner) == _DERIVED_FROM and not learner.settings.data_weight
+        settings = learner.settings
+        # Demonstrations call the critic more often than this pass does, which a critic with state would notice.
+        plain = type(learner.actor) is Mlp and len(learner.critics) == 1 and not (settings.critic and settings.demos)
+        known = losses_checksum(learner) == _DERIVED_FROM and not settings.data_weight
         return cls(learner, layout, batch) if built_in and plain and known else None
 
     def __init__(self, learner: Learner, layout: BatchLayout, batch: Tensor, bfloat16: bool = False) -> None:
@@ -49,10 +51,16 @@ class FastDdpg:
         size = len(batch)
         shown = learner.settings.demo_samples
         zeros = batch.new_zeros
-        networks = learner.critics[0], learner.actor, learner.target_critics[0], learner.target_actor
         kind = BfloatPass if bfloat16 else MlpPass
-        self._passes = [kind(network, size) for network in networks if isinstance(network, Mlp)]
-        self._action_weights = self._passes[0].weights[0][layout.action]
+        actors: list[Any] = [learner.actor, learner.target_actor]
+        critics: list[Any] = [learner.critics[0], learner.target_critics[0]]
+        self._passes: list[Any] = [kind(actor, size) for actor in actors]
+        if learner.settings.critic:
+            self._passes += [AutogradPass(critic, layout.input_size, critic is critics[0]) for critic in critics]
+            self._action_weights = torch.eye(layout.action_size, device=batch.device)
+        else:
+            self._passes += [kind(critic, size) for critic in critics]
+            self._action_weights = self._passes[2].weights[0][layout.action]
         self._error = zeros(size, 1)
         self._action_slope = zeros(size, layout.action_size)
         self._minus_mean = zeros(size, 1).fill_(-1 / size)
@@ -76,7 +84,7 @@ class FastDdpg:
         layout = self._layout
         batch = self._batch
         size = len(self._batch)
-        critic, actor, target_critic, target_actor = self._passes
+        actor, target_actor, critic, target_critic = self._passes
         squared_errors, values, actor_values = self._sums
 
         batch[:, layout.next_action] = target_actor.forward(batch[:, layout.next_inputs]).tanh_()

@@ -173,7 +173,7 @@ class Updates:
         self.learner.bounds.copy_(torch.tensor([-8.0, 4.0]))
         self.optimiser.target.values.mul_(0.9)
         try:
-            with torch.enable_grad(), seeded_torch(rng, self._context.device):
+            with torch.enable_grad(), seeded_torch(copy.deepcopy(rng), self._context.device):
                 self._autograd(with_actor=True)
         except Exception as error:
             if self._context.device.type == "cuda" and "device" in str(error):
@@ -187,10 +187,11 @@ class Updates:
             ) from error
         if self.fast:
             expected = self.optimiser.online.grads.clone()
-            self.fast.gradients(with_actor=True)
+            with seeded_torch(rng, self._context.device):  # a critic with dropout drops the same units again
+                self.fast.gradients(with_actor=True)
             if not (self.optimiser.online.grads - expected).norm() <= 1e-4 * expected.norm():  # also for NaN
                 self.fast = None
-            elif self._settings.bfloat16 and has_bfloat16(self._context.device):
+            elif self._settings.bfloat16 and not self._settings.critic and has_bfloat16(self._context.device):
                 self.batch.copy_(torch.from_numpy(rows))
                 self._try_bfloat16(expected)
         self._take_sums()
