@@ -27,7 +27,8 @@ from her.settings.run import RunSettings
 
 ROOT = Path(__file__).resolve().parent.parent
 FIGURES = {
-    "curves": "FetchReach-v4/default-* FetchPush-v4/default-* FetchPickAndPlace-v4/default-* FetchSlide*/* Hand*/*",
+    "curves": "FetchReach-v4/default-* FetchPush-v4/default-* FetchPickAndPlace-v4/default-* FetchSlide*/* "
+    "Hand*/default-*",
     "no-preset": "imperfect*/default-* metaworld*/default-*",
     "learners": "FetchPush-v4/td3-* FetchPush-v4/sac-* FetchPush-v4/tqc-*",
     "demonstrations": "*/*demos-*",

@@ -9,12 +9,14 @@ from her.aids.frontier import Frontier
 from her.aids.goal_bonus import GoalBonus
 from her.aids.goal_noise import NoisyGoals
 from her.aids.goal_watch import GoalWatch
+from her.aids.holding import Holding
 from her.aids.learnt_effector import LearntEffector
 from her.aids.mirror import Mirror
 from her.aids.moved import MovedSampler, Travel
 from her.aids.reach_first import ReachFirst
 from her.aids.stages import StagedGoals
 from her.aids.strokes import StrokeMarks, Strokes
+from her.aids.turns import NearTurns, TurnProgress
 from her.aids.waypoints import NearGoals, WaypointMap
 from her.replay.view import GoalStrategy
 
@@ -25,6 +27,8 @@ def built_in(settings: HindsightSettings) -> BuiltIn:
         Frontier: settings.frontier,
         WaypointMap: settings.waypoints,
         StagedGoals: settings.goal_parts > 1,
+        TurnProgress: settings.learns_near_turns,
+        Holding: settings.drop_distance,
         Strokes: settings.strikes,
         GoalBonus: settings.bonus_share,
         Mirror: settings.mirror,
@@ -36,6 +40,8 @@ def built_in(settings: HindsightSettings) -> BuiltIn:
 
     def around_strategy(strategy: GoalStrategy) -> GoalStrategy:
         strategy = NearGoals(strategy, settings.length_scale) if settings.waypoints else strategy
+        if settings.learns_near_turns and settings.max_turn:
+            strategy = NearTurns(strategy, settings.max_turn, settings.symmetry)
         return NoisyGoals(strategy, settings.goal_noise) if settings.goal_noise else strategy
 
     return BuiltIn(

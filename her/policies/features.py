@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from her.policies.history import History
-from her.policies.rotations import Symmetry, attitude, matrices, rotation_between, shortened, swing_between
+from her.policies.rotations import Symmetry, attitude, matrices, shortened, turn_to
 
 GoalInput = Literal["none", "difference", "relative", "pose", "relative-pose", "rotation"]
 Unit = str  # "observation", "goal" or "none"
@@ -118,7 +118,7 @@ class GoalFeatures:
             offset = goal[:, :3] - achieved[:, :3] if self.shows_turn else goal - achieved
             parts += [offset, *magnified(xp, offset, self.near_distance)]
         if self.shows_turn:
-            turn = (swing_between if self.symmetry == "rod" else rotation_between)(xp, achieved[:, 3:], goal[:, 3:])
+            turn = turn_to(xp, achieved[:, 3:], goal[:, 3:], self.symmetry)
             # Learning sees the whole turn, because that is what the reward is paid for.
             turn = shortened(xp, turn, self.turn_limit) if acting and self.turn_limit else turn
             parts.append(turn)

@@ -31,6 +31,16 @@ def swing_between(xp: Any, start: Any, end: Any) -> Any:
     return turns / (xp.sqrt((turns * turns).sum(1))[:, None] + TINY)
 
 
+def turn_to(xp: Any, start: Any, end: Any, symmetry: Symmetry | None) -> Any:
+    """The turns that an object must make. A rod's roll does not count."""
+    return (swing_between if symmetry == "rod" else rotation_between)(xp, start, end)
+
+
+def turned(xp: Any, start: Any, turns: Any) -> Any:
+    """Where these turns lead: turns * start."""
+    return rotation_between(xp, xp.concatenate([start[:, :1], -start[:, 1:]], axis=1), turns)
+
+
 def shortened(xp: Any, turns: Any, angle: float) -> Any:
     """The turns about the same axes, by no more than this angle."""
     w = turns[:, :1]

@@ -21,6 +21,7 @@ _WITH_CAMERA = {"whiten": False, "goal_input": "difference", "effector_offset": 
 )
 # These measure distances between goals.
 _WITH_IMAGE_GOALS = {"probe": False, "goal_input": "none", "goal_noise": 0, "moved_redraws": 0, "effector": None}
+_DISTANCES = ("near_distance", "coast_distance", "drop_distance")
 _NO_PLANNER = {"frontier": False, "waypoints": False, "goal_parts": 1}
 _WITH_PARTS = {"waypoints": False, "frontier": False, "ignored_goal_entries": None, "coast_distance": None}
 
@@ -47,8 +48,8 @@ def conflicts(settings: HindsightSettings, task: Task) -> dict[str, Conflict]:
             # Without the symmetry a rod's roll counts as part of the turn, and limiting that turn would mislead.
             rod = {"max_turn": None} if settings.symmetry == "rod" else {}
             need({"symmetry": None} | rod, "a wrapper changes the observation", certain=False)
-        if (settings.near_distance or settings.coast_distance) and not _passes_on(task, "achieved_goal"):
-            need({"near_distance": None, "coast_distance": None}, "a wrapper changes the goal", certain=False)
+        if any(getattr(settings, name) for name in _DISTANCES) and not _passes_on(task, "achieved_goal"):
+            need(dict.fromkeys(_DISTANCES), "a wrapper changes the goal", certain=False)
         if settings.mirror and not _plays_as_bare(task):
             need({"mirror": False}, "a wrapper changes what the robot does or sees", certain=False)
     if settings.features(task).shows_turn and goal != 7:
@@ -75,7 +76,7 @@ def conflicts(settings: HindsightSettings, task: Task) -> dict[str, Conflict]:
         need(_WITH_CAMERA | {"mirror": False} | _NO_MEMORY_OR_BONUS, "the actor sees through a camera")
         need(no_turn, "the actor sees through a camera", certain=False)
     if spec.image_goals:
-        need(_WITH_IMAGE_GOALS | _NO_MEMORY_OR_BONUS, "its goals are images")
+        need(_WITH_IMAGE_GOALS | _NO_MEMORY_OR_BONUS | {"drop_distance": None}, "its goals are images")
     if task.recorded:
         need({"probe": False}, "the probe plays the task, and a run on a dataset does not")
         need(_NO_PLANNER, "the planners are built in play, and a run on a dataset does not play")
@@ -89,6 +90,7 @@ def idle(settings: HindsightSettings, task: Task) -> dict[str, str]:
     features = settings.features(task)
     groups = [
         (not features.shows_turn or features.shows_goal, "goal_input is not rotation or relative-pose", "max_turn"),
+        (not settings.learns_near_turns, "goal_input is not rotation, or max_turn is off", "turn_progress"),
         (not features.shows_turn, f"goal_input is {settings.goal_input}", "near_turn"),
         (not features.shows_offset, f"goal_input is {settings.goal_input}", "near_distance"),
         (settings.relabel == "none", "relabel is none", "relabel_k real_goal_share goal_noise"),

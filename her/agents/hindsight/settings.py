@@ -81,6 +81,15 @@ class HindsightSettings:
         high=6.28,
         unset="off",
     )
+    turn_progress: bool = setting(
+        False, "goal_input rotation, with max_turn: learn from near turns only, and pay the critic for progress"
+    )
+    drop_distance: float | None = setting(
+        None,
+        "an object this far from its start is dropped: the critic is fined, and exploring ends",
+        above=0,
+        unset="off",
+    )
     symmetry: Symmetry | None = setting(
         None, "HandManipulate: show equal-looking orientations alike; a rod's roll is also ignored", unset="off"
     )
@@ -155,6 +164,10 @@ class HindsightSettings:
     @property
     def strikes(self) -> bool:
         return bool(self.coast_distance and self.effector_columns)
+
+    @property
+    def learns_near_turns(self) -> bool:
+        return bool(self.turn_progress and self.max_turn and self.goal_input == "rotation")
 
     @property
     def reach_samples(self) -> int:

@@ -1,0 +1,95 @@
+"""The aids for turning an object that lies in a hand."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import agent_for, aid_of, explored, settings_for
+from hypothesis import given
+from hypothesis import strategies as st
+
+from her.aids.holding import Holding
+from her.aids.turns import NearTurns, TurnProgress
+from her.policies.rotations import turn_to, turned
+from her.replay.rows import Packed
+from her.replay.view import Replay, final
+
+BLOCK, PEN = "HandManipulateBlockRotateXYZ-v1", "HandManipulatePenRotate-v1"
+
+
+def pose(angle=0.0, axis=0, place=(1, 1, 1)):
+    return [*place, np.cos(angle / 2), *np.sin(angle / 2) * np.eye(3)[axis]]
+
+
+def store_path(agent, poses, goal):
+    columns = agent.columns
+    rows = np.zeros((len(poses), columns.width), np.float32)
+    rows[:, columns.achieved], rows[:, columns.desired] = poses, goal
+    agent.batches.store.add([Packed(rows, [])])
+
+
+def edited(agent, kind):
+    """Every stored step with its own goal."""
+    store, hindsight = agent.batches.store, agent.batches.hindsight
+    samples = hindsight.scored(store, store.at(np.arange(store.steps)), np.arange(0), torch.zeros(0, 7))
+    aid_of(agent, kind).edit(samples, hindsight, np.random.default_rng(0))
+    return samples
+
+
+def angles(start, end, symmetry=None):
+    return 2 * np.arccos(turn_to(np, start[:, 3:], end[:, 3:], symmetry)[:, 0].clip(-1, 1))
+
+
+@given(st.integers(0, 1000))
+def test_a_turn_to_a_goal_leads_there(seed):
+    start, end = (one / np.linalg.norm(one) for one in np.random.default_rng(seed).standard_normal((2, 1, 4)))
+    np.testing.assert_allclose(turned(np, start, turn_to(np, start, end, None)), end, atol=1e-9)
+
+
+def test_straying_costs_by_its_square_and_a_drop_ends_the_return():
+    agent = agent_for(BLOCK, drop_distance=0.1, gamma=0.9)
+    store_path(agent, [pose(place=(1, 1, z)) for z in (1, 1, 0.98, 0.8)], pose())
+    store_path(agent, [pose(place=(x, 1, 1)) for x in (2, 2.05)], pose())
+    samples = edited(agent, Holding)
+    assert samples.bonus.tolist() == pytest.approx([0, -0.5 * 0.2**2, -0.5 - 1.5 * 10, -0.5 * 0.5**2], abs=1e-4)
+    assert samples.terminal.tolist() == [False, False, True, False]
+
+
+def test_an_exploring_episode_ends_just_after_its_object_has_left():
+    episodes = explored(agent_for(PEN, random_actions=1, drop_distance=0.03))
+    assert min(map(len, episodes)) < 100
+    for episode in episodes:
+        places = episode.observations["achieved_goal"][:, :3]
+        away = np.linalg.norm(places - places[0], axis=1) > 0.03
+        assert len(episode) == (min(away.argmax() + 1, 100) if away.any() else 100)
+
+
+@pytest.mark.parametrize(("env", "axis", "paid"), [(BLOCK, 2, [0.5, -1, 3]), (PEN, 0, [0.5, -1, 3]), (PEN, 2, [0] * 3)])
+def test_progress_is_paid_for_up_to_a_limit_but_not_a_rods_roll(env, axis, paid):
+    agent = agent_for(env)
+    store_path(agent, [pose(angle, axis) for angle in (0, 0.05, -0.05, 0.6)], pose(0.8, axis))
+    assert edited(agent, TurnProgress).bonus.tolist() == pytest.approx(paid, abs=1e-3)
+
+
+def test_goals_are_shortened_own_ones_hindsight_ones_and_random_near_turns():
+    agent = agent_for(BLOCK)
+    store_path(agent, [pose(), pose(0.4, axis=1)], pose(5, axis=0))
+    goals = NearTurns(final, 1.0, None)(Replay(agent.batches.store), np.zeros(4000, int), np.random.default_rng(0))
+    own, reached = (np.abs(goals.numpy() - goal).max(1) < 1e-5 for goal in (pose(1.0, axis=0), pose(0.4, axis=1)))
+    assert [own.mean(), reached.mean()] == pytest.approx([0.3, 0.2], abs=0.03)
+    others = goals.numpy()[~own & ~reached]
+    assert np.quantile(angles(np.array([pose()]), others), [0.5, 1]) == pytest.approx([1.8 / 4, 1.8], abs=0.05)
+    assert others[:, 4:].mean(0) == pytest.approx([0, 0, 0], abs=0.02)
+
+
+def test_a_policy_that_sees_far_goals_learns_from_them():
+    agent = agent_for(BLOCK, max_turn="off")
+    assert not isinstance(agent.parts.strategy, NearTurns)
+    assert not any(isinstance(aid, TurnProgress) for aid in agent.parts.aids)
+
+
+def test_every_object_is_turned_by_one_recipe():
+    block, egg, pen = (
+        vars(settings_for({}, f"HandManipulate{name}-v1")[1]) | {"symmetry": None}
+        for name in ("BlockRotateXYZ", "EggRotate", "PenRotate_BooleanTouchSensors")
+    )
+    assert block == egg == pen
