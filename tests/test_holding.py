@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from helpers import agent_for, aid_of, explored, settings_for
+from helpers import ROOT, agent_for, aid_of, explored, settings_for
 from hypothesis import given
 from hypothesis import strategies as st
 
 from her.aids.holding import Holding
 from her.aids.turns import NearTurns, TurnProgress
+from her.formats.config_file import read_config
 from her.policies.rotations import turn_to, turned
 from her.replay.rows import Packed
 from her.replay.view import Replay, final
@@ -85,6 +86,12 @@ def test_a_policy_that_sees_far_goals_learns_from_them():
     agent = agent_for(BLOCK, max_turn="off")
     assert not isinstance(agent.parts.strategy, NearTurns)
     assert not any(isinstance(aid, TurnProgress) for aid in agent.parts.aids)
+
+
+@pytest.mark.parametrize("env", [BLOCK, PEN])
+def test_the_config_of_a_released_run_repeats_it_without_these_aids(env):
+    settings = settings_for(read_config(ROOT / "results" / env / "default-seed1/config.toml"), env)[1]
+    assert (settings.turn_progress, settings.drop_distance, settings.relabel_k) == (False, None, 4)
 
 
 def test_every_object_is_turned_by_one_recipe():
