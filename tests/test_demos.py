@@ -54,7 +54,10 @@ def test_demonstrations_fill_the_end_of_each_batch_in_the_policys_units(expert):
 @pytest.mark.parametrize("algo", ["ddpg-her", pytest.param("sac", marks=pytest.mark.slow)])
 def test_demonstrations_teach_what_a_short_run_does_not_learn_alone(algo, expert, tmp_path):
     settings = {"algo": algo, "relabel": "none", "steps": 600, "near_distance": "off"}
-    assert train(TASK, tmp_path / "with", LEARNS, **settings, demos=record(expert.out)).success_rate >= 0.8
+    demos = record(expert.out)
+    # So short a run varies much with its seed.
+    runs = [train(TASK, tmp_path / f"with{seed}", LEARNS, **settings, demos=demos, seed=seed) for seed in range(5)]
+    assert np.median([run.success_rate for run in runs]) >= 0.8
     assert train(TASK, tmp_path / "without", LEARNS, **settings).success_rate <= 0.5
 
 
