@@ -27,7 +27,7 @@ def ratio(task: str, folder: Path, seeds: list[str]) -> None:
         options = ["--env", task, "--seed", seed, "--out", str(out)]
         subprocess.run(["mpirun", "-n", "2", sys.executable, "-m", "her", "train", *options], check=True)
         after = sb3_seconds_for_10k_steps(5)  # a shared machine's speed drifts
-        row = first_reaching(read_run(out).rows, "success_rate", 0.9) or {}
+        row = first_reaching(read_run(out), "success_rate", 0.9) or {}
         share = round(2 * row["seconds"] / (before + after), 2) if row else None
         result = {"task": task, "seed": int(seed), "seconds": row.get("seconds"), "T": [round(before), round(after)]}
         print(json.dumps(result | {"ratio": share}), flush=True)
