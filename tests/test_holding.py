@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, agent_for, aid_of, explored, settings_for
+from helpers import TESTS, TINY, agent_for, aid_of, explored, settings_for, train
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,7 +14,8 @@ from her.policies.rotations import turn_to, turned
 from her.replay.rows import Packed
 from her.replay.view import Replay, final
 
-BLOCK, PEN = "HandManipulateBlockRotateXYZ-v1", "HandManipulatePenRotate-v1"
+BLOCK, PEN, FULL = "HandManipulateBlockRotateXYZ-v1", "HandManipulatePenRotate-v1", "HandManipulateBlockFull-v1"
+PLACE = slice(-16, -9)  # of the inputs
 
 
 def pose(angle=0.0, axis=0, place=(1, 1, 1)):
@@ -88,15 +89,60 @@ def test_a_policy_that_sees_far_goals_learns_from_them():
     assert not any(isinstance(aid, TurnProgress) for aid in agent.parts.aids)
 
 
-@pytest.mark.parametrize("env", [BLOCK, PEN])
-def test_the_config_of_a_released_run_repeats_it_without_these_aids(env):
-    settings = settings_for(read_config(ROOT / "results" / env / "default-seed1/config.toml"), env)[1]
-    assert (settings.turn_progress, settings.drop_distance, settings.relabel_k) == (False, None, 4)
+def test_the_config_of_a_released_run_repeats_it_without_these_aids():
+    settings = settings_for(read_config(TESTS / "fixtures/config-of-a-released-pen-run.toml"), PEN)[1]
+    assert not any([settings.turn_progress, settings.drop_distance, settings.contact_inputs])
+    assert settings.relabel_k == 4
 
 
-def test_every_object_is_turned_by_one_recipe():
-    block, egg, pen = (
-        vars(settings_for({}, f"HandManipulate{name}-v1")[1]) | {"symmetry": None}
-        for name in ("BlockRotateXYZ", "EggRotate", "PenRotate_BooleanTouchSensors")
-    )
-    assert block == egg == pen
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("BlockRotateXYZ", "BlockRotateParallel", "EggRotate", "PenRotate_BooleanTouchSensors"),
+        ("BlockFull", "PenFull", "Pen", "Block_ContinuousTouchSensors"),
+    ],
+)
+def test_every_object_has_one_recipe(names):
+    first, *others = (vars(settings_for({}, f"HandManipulate{name}-v1")[1]) | {"symmetry": None} for name in names)
+    assert all(other == first for other in others)
+
+
+def test_a_far_turns_goal_has_no_place_and_a_near_ones_mostly_has():
+    agent = agent_for(FULL)
+    store_path(agent, [pose(), pose(0.2, place=(1, 1, 1.02))], pose(0.1, place=(1.05, 1, 1)))
+    goals = agent.parts.strategy(Replay(agent.batches.store), np.zeros(4000, int), np.random.default_rng(0)).numpy()
+    turns, placeless = angles(np.array([pose()]), goals), (goals[:, :3] == np.float32([1, 1, 1.02])).all(1)
+    own = np.abs(goals[:, 3:] - pose(0.1)[3:]).max(1) < 1e-5
+    assert placeless[turns > 0.68].all()
+    assert placeless[own].mean() == pytest.approx(0.3, abs=0.04)
+    np.testing.assert_allclose(goals[own & ~placeless, :3] - [1.05, 1, 1], 0, atol=1e-6)
+    assert 0.02 < np.linalg.norm(goals[~own & ~placeless, :3] - 1, axis=1).max() < 0.06
+
+
+@pytest.mark.parametrize(("place", "paid", "shown"), [(1.02, 0.5, False), (1.05, 2.5, True), (0.99, -1.5, True)])
+def test_moving_is_paid_for_and_shown_unless_the_goal_has_no_place(place, paid, shown):
+    agent = agent_for(FULL)
+    store_path(agent, [pose(), pose(0.05, place=(1, 1, 1.02))], pose(0.3, place=(1, 1, place)))
+    samples, columns = edited(agent, TurnProgress), agent.columns
+    assert samples.bonus.item() == pytest.approx(paid, abs=1e-3)
+    for rows in (samples.now, samples.after):
+        features = agent.parts.features.compute(torch, *(rows[:, span] for span in columns.parts.values()))
+        assert features[0, PLACE].any() == shown
+
+
+def test_a_policy_sees_the_place_once_the_turn_is_small():
+    features = agent_for(FULL).parts.features
+    goals = np.array([pose(angle, place=(1, 1, 1.03)) for angle in (0.44, 0.46, 6)])
+    observation = np.tile([*np.zeros(54), *pose()], (3, 1))
+    seen = features.compute(np, observation, observation[:, 54:], goals, acting=True)[:, PLACE]
+    np.testing.assert_allclose(seen[0], [0, 0, 0.03, 0, 0, 3 / 13**0.5, 2 / 13**0.5], atol=1e-9)
+    assert not seen[1:].any()
+
+
+@pytest.mark.parametrize("turn_progress", [True, False])
+def test_a_continued_policy_is_shown_the_place_as_it_was_before(turn_progress, tmp_path):
+    short = {"steps": 100, "episodes_per_cycle": 1, "eval_episodes": 1}
+    first = train(FULL, tmp_path / "first", turn_progress=turn_progress, **short)
+    unsized = {name: value for name, value in TINY.items() if not name.startswith("hidden")}
+    second = train(FULL, tmp_path / "second", unsized, init_from=first.out, **short)
+    assert second.policy.features.place_within == (0.45 if turn_progress else None)

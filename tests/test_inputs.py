@@ -162,7 +162,7 @@ def test_symmetry_is_off_just_where_a_wrapper_changes_the_observation(wrapper, s
 
 def test_a_policy_with_other_inputs_than_the_presets_can_be_continued(tmp_path):
     short = {"steps": 100, "episodes_per_cycle": 1, "eval_episodes": 1}
-    plain = {"symmetry": "off", "near_turn": "off", "goal_input": "pose"}
+    plain = {"symmetry": "off", "near_turn": "off", "goal_input": "pose", "contact_inputs": False}
     first = train(EGG, tmp_path / "first", **short | plain)
     unsized = {name: value for name, value in TINY.items() if not name.startswith("hidden")}
     second = train(EGG, tmp_path / "second", unsized, init_from=first.out, **short)

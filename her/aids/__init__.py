@@ -41,7 +41,7 @@ def built_in(settings: HindsightSettings) -> BuiltIn:
     def around_strategy(strategy: GoalStrategy) -> GoalStrategy:
         strategy = NearGoals(strategy, settings.length_scale) if settings.waypoints else strategy
         if settings.learns_near_turns and settings.max_turn:
-            strategy = NearTurns(strategy, settings.max_turn, settings.symmetry)
+            strategy = NearTurns(strategy, settings.max_turn, settings.symmetry, settings.place_within)
         return NoisyGoals(strategy, settings.goal_noise) if settings.goal_noise else strategy
 
     return BuiltIn(

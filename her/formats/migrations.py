@@ -22,7 +22,7 @@ _ADDED_IN_2 = {"probe": False, "average_share": 0, "image_shift": 0, "data_weigh
 _ADDED_IN_3 = (
     {"bfloat16": False, "effector_offset": False, "updates_per_step": 0.5}
     | {"frontier": False, "waypoints": False, "goal_parts": 1, "action_range": 1.0}
-    | {"turn_progress": False, "drop_distance": "off"}
+    | {"turn_progress": False, "drop_distance": "off", "contact_inputs": False}
     | dict.fromkeys(("symmetry", "near_distance", "near_turn", "coast_distance", "ignored_goal_entries"), "off")
     | dict.fromkeys(("past_actions", "past_readings", "bonus_share", "reward_shift"), 0)
 )

@@ -1,11 +1,13 @@
 """From an observation and a goal to a network's input. The same code takes NumPy arrays and tensors."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
+from her.policies.contacts import Contacts
 from her.policies.history import History
 from her.policies.rotations import Symmetry, attitude, matrices, shortened, turn_to
 
@@ -15,7 +17,7 @@ Unit = str  # "observation", "goal" or "none"
 
 @dataclass(frozen=True)
 class GoalFeatures:
-    """Each field is a setting of the same name, but for offset_columns and body_columns."""
+    """Each field is a setting of the same name, but for offset_columns, body_columns and the last two."""
 
     goal_input: GoalInput
     observation_clip: float | None
@@ -31,6 +33,8 @@ class GoalFeatures:
     body_columns: Sequence[int] | None = None  # where a symmetric object's spin and its quaternion start
     goal_parts: int = 1
     object_columns: Sequence[int] | None = None
+    contacts: Contacts | None = None
+    place_within: float | None = None  # radians: until a pose's turn is this small, its place is not shown
 
     @property
     def remembers(self) -> bool:
@@ -64,6 +68,8 @@ class GoalFeatures:
     def state_units(self, observation: int, goal: int, actions: int) -> list[Unit]:
         """The units of the first features, which do not depend on the desired goal."""
         units: list[Unit] = ["observation"] * (observation + (9 - 4 if self.symmetry else 0))
+        if self.contacts:
+            units += ["observation"] * 3 * len(self.contacts.points) + ["none"] * 4 * len(self.contacts.points)
         if self.offset_columns:
             units += self._offset_units(len(self.offset_columns))
         if self.goal_parts > 1:
@@ -95,6 +101,8 @@ class GoalFeatures:
             others = [achieved[:, start : start + size] for start in range(size, goal.shape[1], size)]
             achieved, goal = achieved[:, :size], goal[:, :size]
         parts = symmetric(xp, observation, self.symmetry, *self.body_spans) if self.symmetry else [observation]
+        if self.contacts:
+            parts += self.contacts.compute(xp, observation, achieved)
         if self.offset_columns:
             # Contact is decided by this small difference of large numbers, which a network is slow to find.
             offset = achieved[:, : len(self.offset_columns)] - observation[:, list(self.offset_columns)]
@@ -114,11 +122,16 @@ class GoalFeatures:
             goal[:, list(self.ignored_goal_entries)] = achieved[:, list(self.ignored_goal_entries)]
         if self.shows_goal:
             parts.append(goal)
-        if self.shows_offset:
-            offset = goal[:, :3] - achieved[:, :3] if self.shows_turn else goal - achieved
-            parts += [offset, *magnified(xp, offset, self.near_distance)]
         if self.shows_turn:
             turn = turn_to(xp, achieved[:, 3:], goal[:, 3:], self.symmetry)
+        if self.shows_offset:
+            offset = goal[:, :3] - achieved[:, :3] if self.shows_turn else goal - achieved
+            offsets = [offset, *magnified(xp, offset, self.near_distance)]
+            if self.place_within:  # in learning, a goal without a place has the object's own
+                shown = turn[:, :1] > math.cos(self.place_within / 2) if acting else (offset != 0).any(1)[:, None]
+                offsets = [one * shown for one in offsets]
+            parts += offsets
+        if self.shows_turn:
             # Learning sees the whole turn, because that is what the reward is paid for.
             turn = shortened(xp, turn, self.turn_limit) if acting and self.turn_limit else turn
             parts.append(turn)

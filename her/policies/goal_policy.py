@@ -9,6 +9,7 @@ import numpy as np
 from her.errors import InputError
 from her.formats.storage import State
 from her.policies.actions import ActionSpec
+from her.policies.contacts import saved_contacts
 from her.policies.custom_actor import CustomActor
 from her.policies.features import GoalFeatures
 from her.policies.history import History
@@ -110,8 +111,9 @@ class GoalPolicy(Policy):
         return x[:, :size], x[:, size:].clip(*LOG_STD_RANGE)
 
     def state(self) -> State:
-        state: State = {"features": vars(self.features), "mean": self.mean, "std": self.std, "mode": self.mode}
-        state |= {"action_range": self.action_range}
+        state: State = {"features": vars(self.features) | {"contacts": None}, "mean": self.mean, "std": self.std}
+        state |= {"mode": self.mode, "action_range": self.action_range}
+        state |= self.features.contacts.state() if self.features.contacts else {}
         state |= self.custom_actor.state() if self.custom_actor else {}
         state |= {} if self.whitening is None else {"whitening": self.whitening}
         return state | planner_state(self.planner) | self.action_spec.state() | layers_state(self.layers)
@@ -119,7 +121,8 @@ class GoalPolicy(Policy):
     @classmethod
     def from_state(cls, state: State) -> Self:
         specs = ObservationSpec.from_state(state), ActionSpec.from_state(state)
-        fields = *specs, GoalFeatures(**state["features"]), state["mean"], state["std"]
+        features = GoalFeatures(**state["features"] | {"contacts": saved_contacts(state)})
+        fields = *specs, features, state["mean"], state["std"]
         custom_actor = CustomActor.from_state(state) if "actor" in state else None
         optional = state.get("whitening"), custom_actor, state.get("mode", 0), saved_planner(state)
         return cls(*fields, saved_layers(state), *optional, state.get("action_range", 1.0))

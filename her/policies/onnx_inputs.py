@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from onnx import TensorProto
 
-from her.policies import rotations
+from her.policies import contacts, rotations
 from her.policies.features import GoalFeatures
 from her.policies.history import History
 from her.policies.onnx_graph import Graph
@@ -19,6 +19,8 @@ _POSITION, _QUATERNION = slice(0, 3), slice(3, 7)
 
 def features(node: Graph, wanted: GoalFeatures, observation: str, achieved: str, goal: str, history: str) -> str:
     parts = _symmetric(node, observation, wanted.symmetry, *wanted.body_spans) if wanted.symmetry else [observation]
+    if wanted.contacts:
+        parts += _contacts(node, wanted.contacts, observation, achieved)
     if columns := wanted.offset_columns:
         effector = node("Gather", observation, list(columns), axis=1)
         offset = node("Sub", _columns(node, achieved, slice(0, len(columns))), effector)
@@ -29,16 +31,21 @@ def features(node: Graph, wanted: GoalFeatures, observation: str, achieved: str,
         goal = node("Concat", *(_columns(node, source, span) for source, span in spans), axis=1)
     if wanted.shows_goal:
         parts.append(goal)
-    if wanted.shows_offset:
-        offset = node("Sub", goal, achieved)
-        offset = _columns(node, offset, _POSITION) if wanted.shows_turn else offset
-        parts += [offset, *_magnified(node, offset, wanted.near_distance)]
     if wanted.shows_turn:
         start, end = (_columns(node, pose, _QUATERNION) for pose in (achieved, goal))
         if wanted.symmetry == "rod":
             turn = _swing_between(node, start, end)
         else:
             turn = _bilinear(node, functools.partial(rotations.rotation_between, np), start, 4, end, 4)
+    if wanted.shows_offset:
+        offset = node("Sub", goal, achieved)
+        offset = _columns(node, offset, _POSITION) if wanted.shows_turn else offset
+        offsets = [offset, *_magnified(node, offset, wanted.near_distance)]
+        if wanted.place_within:
+            shown = node("Greater", _columns(node, turn, slice(0, 1)), np.cos(wanted.place_within / 2))
+            offsets = [node("Where", shown, one, 0.0) for one in offsets]
+        parts += offsets
+    if wanted.shows_turn:
         turn = _shortened(node, turn, wanted.turn_limit) if wanted.turn_limit else turn
         parts.append(turn)
         if wanted.near_turn:
@@ -100,6 +107,25 @@ def _symmetric(
     else:
         attitude = _bilinear(node, lambda a, b: a[:, 2::3, None] * b[:, None, 2::3], axes, 9, axes, 9)
     return [before, spin, between, after, attitude]
+
+
+def _contacts(node: Graph, hand: contacts.Contacts, observation: str, pose: str) -> list[str]:
+    places = node("Identity", hand.points)  # [batch, points, 4, 1] after the first hinge
+    for hinge, columns in zip(hand.hinges, hand.columns, strict=True):
+        angles = node("Unsqueeze", node("Gather", observation, columns.tolist(), axis=1), [2, 3])
+        cosine, sine = node("Mul", node("Cos", angles), hinge[:, 1]), node("Mul", node("Sin", angles), hinge[:, 2])
+        places = node("MatMul", node("Sum", hinge[:, 0], cosine, sine), places)
+    places = node("Slice", node("Squeeze", places, [3]), [0], [3], [2])
+    axes = node("Reshape", _matrices(node, _columns(node, pose, _QUATERNION)), [-1, 3, 3])
+    offsets = node("Sub", places, node("Unsqueeze", _columns(node, pose, _POSITION), [1]))
+    local = node("MatMul", offsets, axes)
+    beyond = node("Sub", local, node.clip(local, -hand.core, hand.core))
+    outwards = node("MatMul", beyond, node("Transpose", axes, perm=[0, 2, 1]))
+    lengths = node("Add", node("ReduceL2", outwards, axes=[2]), contacts.TINY)
+    gaps = node("Relu", node("Sub", lengths, hand.radius))
+    scale = node("Div", node("Div", gaps, node("Add", gaps, contacts.SOFTENING)), lengths)
+    parts = offsets, node("Mul", outwards, scale), node("Exp", node("Div", gaps, -contacts.NEAR))
+    return [node("Flatten", part) for part in parts]
 
 
 def _matrices(node: Graph, turns: str) -> str:

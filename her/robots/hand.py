@@ -5,6 +5,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from her.policies.contacts import Contacts
+from her.robots import kinematics
 from her.robots.robot import Robot, distance
 from her.robots.simulator import Simulator
 
@@ -36,6 +38,17 @@ class Hand(Robot):
 
     def simulator(self) -> Simulator:
         return HandSimulator(self)
+
+    def contacts(self) -> Contacts | None:
+        """Both ends of each finger's last link."""
+        from gymnasium_robotics.envs.shadow_dexterous_hand.reach import FINGERTIP_SITE_NAMES
+
+        if not self.holds_object:
+            return None
+        model = self.env.model
+        tips = [model.site(name) for name in FINGERTIP_SITE_NAMES]
+        points = [(tip.bodyid[0], share * tip.pos) for share in (1, 0) for tip in tips]
+        return kinematics.contacts(model, points, model.geom("object"))
 
     def readings(self) -> list[int]:
         """Its 24 angles and speeds come first. Any touch sensors follow the object's 13 numbers."""

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from her.engine.stepping import BatchedEnv
+from her.policies.contacts import Contacts
 
 
 class Reflection(NamedTuple):
@@ -52,6 +53,10 @@ class Robot:
     def simulator(self) -> BatchedEnv:
         """Takes the environment over, and steps many copies of it."""
         raise NotImplementedError
+
+    def contacts(self) -> Contacts | None:
+        """Its fingers and the object in them, if its observations say where those are."""
+        return None
 
     def known_settings(self) -> dict[str, Any]:
         """Values for the hindsight learners, which go over the probe's."""

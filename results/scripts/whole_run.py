@@ -24,7 +24,7 @@ def ratio(task: str, folder: Path, seeds: list[str]) -> None:
     before = sb3_seconds_for_10k_steps(5)
     for seed in seeds:
         out = folder / f"{task}-seed{seed}"
-        options = ["--env", task, "--seed", seed, "--out", str(out)]
+        options = ["--env", task, "--seed", seed, "--stop-at-success", "0.9", "--out", str(out)]
         subprocess.run(["mpirun", "-n", "2", sys.executable, "-m", "her", "train", *options], check=True)
         after = sb3_seconds_for_10k_steps(5)  # a shared machine's speed drifts
         row = first_reaching(read_run(out), "success_rate", 0.9) or {}

@@ -22,6 +22,7 @@ _WITH_CAMERA = {"whiten": False, "goal_input": "difference", "effector_offset": 
 # These measure distances between goals.
 _WITH_IMAGE_GOALS = {"probe": False, "goal_input": "none", "goal_noise": 0, "moved_redraws": 0, "effector": None}
 _DISTANCES = ("near_distance", "coast_distance", "drop_distance")
+_OF_TURNS = "max_turn turn_progress"
 _NO_PLANNER = {"frontier": False, "waypoints": False, "goal_parts": 1}
 _WITH_PARTS = {"waypoints": False, "frontier": False, "ignored_goal_entries": None, "coast_distance": None}
 
@@ -48,6 +49,8 @@ def conflicts(settings: HindsightSettings, task: Task) -> dict[str, Conflict]:
             # Without the symmetry a rod's roll counts as part of the turn, and limiting that turn would mislead.
             rod = {"max_turn": None} if settings.symmetry == "rod" else {}
             need({"symmetry": None} | rod, "a wrapper changes the observation", certain=False)
+        if settings.contact_inputs and not (_passes_on(task, "observation") and _passes_on(task, "achieved_goal")):
+            need({"contact_inputs": False}, "a wrapper changes the observation", certain=False)
         if any(getattr(settings, name) for name in _DISTANCES) and not _passes_on(task, "achieved_goal"):
             need(dict.fromkeys(_DISTANCES), "a wrapper changes the goal", certain=False)
         if settings.mirror and not _plays_as_bare(task):
@@ -56,8 +59,11 @@ def conflicts(settings: HindsightSettings, task: Task) -> dict[str, Conflict]:
         reason = f"its goals have {goal} numbers, and not a position and a quaternion"
         need({"goal_input": "difference"}, reason)
         need(no_turn, reason, certain=False)
-    if settings.symmetry and not (robot and robot.body_columns and observation >= robot.body_columns[1] + 4):
+    sees_hand = robot and robot.body_columns and observation >= robot.body_columns[1] + 4
+    if settings.symmetry and not sees_hand:
         need({"symmetry": None}, "it lacks the observations of a HandManipulate task")
+    if settings.contact_inputs and not (sees_hand and goal == 7):
+        need({"contact_inputs": False}, "it lacks the observations of a HandManipulate task")
     if settings.mirror and not (robot and robot.reflection and _has_own_spaces(task) and not spec.images):
         need({"mirror": False}, "it lacks the observations of a Fetch task with an object, or has images")
     if settings.goal_parts > 1:
@@ -73,7 +79,10 @@ def conflicts(settings: HindsightSettings, task: Task) -> dict[str, Conflict]:
     if spec.images:
         need(_NO_PLANNER, "the planners do not work with images")
     if task.camera:
-        need(_WITH_CAMERA | {"mirror": False} | _NO_MEMORY_OR_BONUS, "the actor sees through a camera")
+        need(
+            _WITH_CAMERA | {"mirror": False, "contact_inputs": False} | _NO_MEMORY_OR_BONUS,
+            "the actor sees through a camera",
+        )
         need(no_turn, "the actor sees through a camera", certain=False)
     if spec.image_goals:
         need(_WITH_IMAGE_GOALS | _NO_MEMORY_OR_BONUS | {"drop_distance": None}, "its goals are images")
@@ -89,8 +98,8 @@ def idle(settings: HindsightSettings, task: Task) -> dict[str, str]:
     """The settings that do no harm but cannot act, each with the reason."""
     features = settings.features(task)
     groups = [
-        (not features.shows_turn or features.shows_goal, "goal_input is not rotation or relative-pose", "max_turn"),
-        (not settings.learns_near_turns, "goal_input is not rotation, or max_turn is off", "turn_progress"),
+        (not settings.learns_near_turns, "max_turn is off, or near_distance is with relative-pose", "turn_progress"),
+        (not features.shows_turn or features.shows_goal, "goal_input is not rotation or relative-pose", _OF_TURNS),
         (not features.shows_turn, f"goal_input is {settings.goal_input}", "near_turn"),
         (not features.shows_offset, f"goal_input is {settings.goal_input}", "near_distance"),
         (settings.relabel == "none", "relabel is none", "relabel_k real_goal_share goal_noise"),

@@ -81,9 +81,7 @@ class HindsightSettings:
         high=6.28,
         unset="off",
     )
-    turn_progress: bool = setting(
-        False, "goal_input rotation, with max_turn: learn from near turns only, and pay the critic for progress"
-    )
+    turn_progress: bool = setting(False, "with max_turn: learn from near turns only, and pay the critic for progress")
     drop_distance: float | None = setting(
         None,
         "an object this far from its start is dropped: the critic is fined, and exploring ends",
@@ -93,6 +91,7 @@ class HindsightSettings:
     symmetry: Symmetry | None = setting(
         None, "HandManipulate: show equal-looking orientations alike; a rod's roll is also ignored", unset="off"
     )
+    contact_inputs: bool = setting(False, "HandManipulate: show where the fingertips are against the object's surface")
     near_distance: float | None = setting(
         None, "also show the offset to the goal magnified within this distance", above=0, unset="off"
     )
@@ -167,7 +166,14 @@ class HindsightSettings:
 
     @property
     def learns_near_turns(self) -> bool:
-        return bool(self.turn_progress and self.max_turn and self.goal_input == "rotation")
+        """Only the magnified offset tells a pose without a place from one whose place is met."""
+        fits = self.goal_input == "rotation" or (self.goal_input == "relative-pose" and self.near_distance)
+        return bool(self.turn_progress and self.max_turn and fits)
+
+    @property
+    def place_within(self) -> float | None:
+        placed = self.learns_near_turns and self.goal_input == "relative-pose"
+        return self.max_turn / 2 if placed and self.max_turn else None
 
     @property
     def reach_samples(self) -> int:
@@ -190,6 +196,8 @@ class HindsightSettings:
         values: dict[str, Any] = vars(self) | {
             "offset_columns": self.effector_columns or None if self.effector_offset else None,
             "body_columns": task.robot.body_columns if task.robot and self.symmetry else None,
+            "contacts": task.robot.contacts() if task.robot and self.contact_inputs else None,
+            "place_within": self.place_within,
         }
         return GoalFeatures(**{field.name: values[field.name] for field in dataclasses.fields(GoalFeatures)})
 

@@ -20,6 +20,10 @@ def network_settings(policy: GoalPolicy) -> dict[str, Any]:
     values: dict[str, Any] = vars(policy.features) | {"whiten": policy.whitening is not None}
     columns, _ = values.pop("offset_columns"), values.pop("body_columns")
     values |= {"effector_offset": bool(columns)} | ({"effector": list(columns)} if columns else {})
+    values["contact_inputs"] = bool(values.pop("contacts"))
+    place_within = values.pop("place_within")
+    if values["goal_input"] == "relative-pose" and values["max_turn"] and values["near_distance"]:
+        values["turn_progress"] = bool(place_within)
     values["action_range"] = policy.action_range
     if policy.mode:  # it acts by an input that only this setting gives
         values["bonus_share"] = BONUS_SHARE
