@@ -38,6 +38,14 @@ def train(env, out, base=TINY, **settings):
     return her.train(her.Config(env, out, **base | settings))
 
 
+def continued(env, folder, **settings):
+    """A short run with these settings, and one that starts from its policy without being told them."""
+    short = {"steps": 100, "episodes_per_cycle": 1, "eval_episodes": 1}
+    first = train(env, folder / "first", **short | settings)
+    unsized = {name: value for name, value in TINY.items() if not name.startswith("hidden")}
+    return first, train(env, folder / "second", unsized, init_from=first.out, **short)
+
+
 def train_until(pause, env, out, base=TINY, **settings):
     """Stops at the first evaluation from `pause` steps on. Unlike a budget, that leaves the last cycle whole."""
     return her.train(her.Config(env, out, **base | settings), lambda run: run.metrics["steps"] < pause or run.stop())

@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 import pytest
 import torch
-from helpers import TESTS, TINY, agent_for, explored, train
+from helpers import TESTS, agent_for, continued, explored, train
 from scipy.spatial.transform import Rotation
 
 import her
@@ -70,10 +70,7 @@ def test_a_version_3_policy_with_contacts_acts_as_it_did():
 
 @pytest.mark.parametrize("contact_inputs", [True, False])
 def test_a_run_takes_them_from_the_policy_that_it_starts_from(contact_inputs, tmp_path):
-    short = {"steps": 100, "episodes_per_cycle": 1, "eval_episodes": 1}
-    first = train(EGG, tmp_path / "first", contact_inputs=contact_inputs, **short)
-    unsized = {name: value for name, value in TINY.items() if not name.startswith("hidden")}
-    second = train(EGG, tmp_path / "second", unsized, init_from=first.out, **short)
+    _, second = continued(EGG, tmp_path, contact_inputs=contact_inputs)
     assert bool(second.policy.features.contacts) == contact_inputs
 
 

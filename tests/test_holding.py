@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import TESTS, TINY, agent_for, aid_of, explored, settings_for, train
+from helpers import TESTS, agent_for, aid_of, continued, explored, settings_for
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -141,8 +141,5 @@ def test_a_policy_sees_the_place_once_the_turn_is_small():
 
 @pytest.mark.parametrize("turn_progress", [True, False])
 def test_a_continued_policy_is_shown_the_place_as_it_was_before(turn_progress, tmp_path):
-    short = {"steps": 100, "episodes_per_cycle": 1, "eval_episodes": 1}
-    first = train(FULL, tmp_path / "first", turn_progress=turn_progress, **short)
-    unsized = {name: value for name, value in TINY.items() if not name.startswith("hidden")}
-    second = train(FULL, tmp_path / "second", unsized, init_from=first.out, **short)
+    _, second = continued(FULL, tmp_path, turn_progress=turn_progress)
     assert second.policy.features.place_within == (0.45 if turn_progress else None)

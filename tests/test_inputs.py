@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import TESTS, TINY, agent_for, settings_for, train
+from helpers import TESTS, agent_for, continued, settings_for, train
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
@@ -161,10 +161,7 @@ def test_symmetry_is_off_just_where_a_wrapper_changes_the_observation(wrapper, s
 
 
 def test_a_policy_with_other_inputs_than_the_presets_can_be_continued(tmp_path):
-    short = {"steps": 100, "episodes_per_cycle": 1, "eval_episodes": 1}
     plain = {"symmetry": "off", "near_turn": "off", "goal_input": "pose", "contact_inputs": False}
-    first = train(EGG, tmp_path / "first", **short | plain)
-    unsized = {name: value for name, value in TINY.items() if not name.startswith("hidden")}
-    second = train(EGG, tmp_path / "second", unsized, init_from=first.out, **short)
+    first, second = continued(EGG, tmp_path, **plain)
     assert second.policy.features == first.policy.features
     np.testing.assert_array_equal(second.policy.layers[0][0], first.policy.layers[0][0])

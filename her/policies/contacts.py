@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from her.formats.storage import State
-from her.policies.rotations import matrices
+from her.policies.rotations import TINY, matrices
 
 SOFTENING = 0.005  # metres: within about this gap, the direction to the surface fades to 0
 NEAR = 0.015  # metres: nearness falls to 1/e at this gap
-TINY = 1e-9  # a point inside the core has no direction
 
 
 class Contacts(NamedTuple):
@@ -42,7 +41,7 @@ class Contacts(NamedTuple):
         offsets = self.places(xp, observation) - pose.T[[0, 1, 2]]
         local = (offsets[:, :, None] * axes).sum(1)
         outwards = ((local - local.clip(-core, core))[:, None] * axes).sum(2)
-        lengths = xp.sqrt((outwards * outwards).sum(1))[:, None] + TINY
+        lengths = xp.sqrt((outwards * outwards).sum(1))[:, None] + TINY  # a point inside the core has no direction
         gaps = (lengths - self.radius).clip(0)
         parts = offsets, outwards * (gaps / (gaps + SOFTENING) / lengths), xp.exp(gaps / -NEAR)
         return [part.reshape(len(part) * part.shape[1], len(pose)).T for part in parts]

@@ -17,7 +17,7 @@ Unit = str  # "observation", "goal" or "none"
 
 @dataclass(frozen=True)
 class GoalFeatures:
-    """Each field is a setting of the same name, but for offset_columns, body_columns and the last two."""
+    """Each field is a setting of the same name, but for offset_columns, body_columns, contacts and place_within."""
 
     goal_input: GoalInput
     observation_clip: float | None
