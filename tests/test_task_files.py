@@ -9,12 +9,16 @@ import mujoco
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from gymnasium.wrappers import TransformObservation
 from helpers import ROOT, TESTS, assert_same_run, run, train
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import her
+from her.agents.hindsight.conflicts import conflicts
+from her.agents.hindsight.settings import HindsightSettings
 from her.cli import main
+from her.envs.source import Source
 from her.envs.task import Task
 from her.robots.arm.grasping import grasp_offset
 
@@ -138,6 +142,22 @@ def test_a_task_file_states_its_objects_to_the_learner(kind, count, tmp_path):
     assert policy.planner.parts == count
     # Each object's columns begin with its position, or with its offset from one point.
     assert np.ptp(seen["observation"][columns[:, :3]] - seen["achieved_goal"].reshape(count, 3), axis=0).max() < 1e-9
+
+
+def in_centimetres(env):
+    def scaled_in_place(seen):
+        seen["achieved_goal"] *= 100
+        return seen
+
+    return TransformObservation(env, scaled_in_place, env.observation_space)
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "kept"), [("gymnasium.wrappers:RecordEpisodeStatistics", True), (f"{__name__}:in_centimetres", False)]
+)
+def test_a_wrapped_task_file_keeps_a_distance_while_its_goals_keep_their_units(wrapper, kept, tmp_path):
+    task = Task(Source(written(tmp_path), wrappers=[wrapper]))
+    assert ("near_distance" not in conflicts(HindsightSettings(near_distance=0.05), task)) == kept
 
 
 def test_success_and_the_reward_follow_the_true_state(tmp_path):

@@ -54,6 +54,10 @@ class Robot:
         """Takes the environment over, and steps many copies of it."""
         raise NotImplementedError
 
+    def observation(self) -> dict[str, Any]:
+        """What it sees now, before any wrapper has changed that."""
+        return self.env._get_obs()
+
     def contacts(self) -> Contacts | None:
         """Its fingers and the object in them, if its observations say where those are."""
         return None

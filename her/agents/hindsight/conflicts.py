@@ -12,6 +12,7 @@ from her.agents.hindsight.settings import HindsightSettings
 from her.envs.batch import StockEnvs
 from her.envs.layers import own_wrappers
 from her.envs.task import Task
+from her.robots.robot import Robot
 from her.user_code import plugins
 
 _NO_MEMORY_OR_BONUS = {"past_actions": 0, "past_readings": 0, "bonus_share": 0, "ignored_goal_entries": None}
@@ -45,13 +46,14 @@ def conflicts(settings: HindsightSettings, task: Task) -> dict[str, Conflict]:
     observation, goal = (math.prod(task.shapes[key]) for key in ("observation", "desired_goal"))
     no_turn = dict.fromkeys(("max_turn", "near_turn"))
     if robot and own_wrappers(task.env) and not task.camera:
-        if settings.symmetry and not _passes_on(task, "observation"):
+        passed_on = _passed_on(task, robot)
+        if settings.symmetry and "observation" not in passed_on:
             # Without the symmetry a rod's roll counts as part of the turn, and limiting that turn would mislead.
             rod = {"max_turn": None} if settings.symmetry == "rod" else {}
             need({"symmetry": None} | rod, "a wrapper changes the observation", certain=False)
-        if settings.contact_inputs and not (_passes_on(task, "observation") and _passes_on(task, "achieved_goal")):
+        if settings.contact_inputs and not passed_on >= {"observation", "achieved_goal"}:
             need({"contact_inputs": False}, "a wrapper changes the observation", certain=False)
-        if any(getattr(settings, name) for name in _DISTANCES) and not _passes_on(task, "achieved_goal"):
+        if any(getattr(settings, name) for name in _DISTANCES) and "achieved_goal" not in passed_on:
             need(dict.fromkeys(_DISTANCES), "a wrapper changes the goal", certain=False)
         if settings.mirror and not _plays_as_bare(task):
             need({"mirror": False}, "a wrapper changes what the robot does or sees", certain=False)
@@ -98,7 +100,8 @@ def idle(settings: HindsightSettings, task: Task) -> dict[str, str]:
     """The settings that do no harm but cannot act, each with the reason."""
     features = settings.features(task)
     groups = [
-        (not settings.learns_near_turns, "max_turn is off, or near_distance is with relative-pose", "turn_progress"),
+        (not settings.learns_near_turns, "near_distance is off, and relative-pose needs it", "turn_progress"),
+        (not settings.max_turn, "max_turn is off", "turn_progress"),
         (not features.shows_turn or features.shows_goal, "goal_input is not rotation or relative-pose", _OF_TURNS),
         (not features.shows_turn, f"goal_input is {settings.goal_input}", "near_turn"),
         (not features.shows_offset, f"goal_input is {settings.goal_input}", "near_distance"),
@@ -123,13 +126,18 @@ def _has_own_spaces(task: Task) -> bool:
     return same_actions and task.shapes["observation"] == inner.observation_space["observation"].shape
 
 
-def _passes_on(task: Task, key: str) -> bool:
-    """Whether this part of the observation begins with the robot's own, give or take a little noise."""
+def _passed_on(task: Task, robot: Robot) -> set[str]:
+    """The parts of the observation that begin with the robot's own, give or take a little noise."""
     seen = task.env.reset(seed=0)[0]
-    own = task.env.unwrapped._get_obs()[key]
-    if task.observation_spec.sources or not isinstance(seen, Mapping) or np.ndim(seen.get(key, 0)) != 1:
-        return False
-    return len(seen[key]) >= len(own) and np.allclose(seen[key][: len(own)], own, atol=0.05)
+    if task.observation_spec.sources or not isinstance(seen, Mapping):
+        return set()
+    return {
+        key
+        for key, own in robot.observation().items()
+        if np.ndim(seen.get(key, 0)) == 1
+        and len(seen[key]) >= len(own)
+        and np.allclose(seen[key][: len(own)], own, atol=0.05)
+    }
 
 
 def _plays_as_bare(task: Task) -> bool:

@@ -80,10 +80,10 @@ class ArmEnv(gym.Env):
         self.metadata = self.metadata | {"render_fps": round(1 / task.period) or 1}
         self._picture_size = height, width
         self._renderer: Any = None
-        seen = self.simulator.reset([0])
+        seen = self._shown(self.simulator.reset([0]))
         self.data = self.simulator.copies[0].data
         boxes: dict[str, gym.Space] = {
-            key: gym.spaces.Box(-np.inf, np.inf, rows.shape[1:], np.float64) for key, rows in seen.items()
+            key: gym.spaces.Box(-np.inf, np.inf, values.shape, np.float64) for key, values in seen.items()
         }
         self.observation_space = gym.spaces.Dict(boxes)
         self.action_space = gym.spaces.Box(-1, 1, (self.simulator.control.action_size,), np.float32)
@@ -98,14 +98,18 @@ class ArmEnv(gym.Env):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        return {key: rows[0] for key, rows in self.simulator.reset([self.np_random]).items()}, {}
+        return self._shown(self.simulator.reset([self.np_random])), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         step = self.simulator.step(np.asarray(action)[None], _ONLY)
         info = {"is_success": bool(step.success[0]), "sensor_error": self.simulator.errors[0].copy()}
         if self.scene.layout.bases:
             info["holding"] = self.simulator.holding(0)
-        return {key: rows[0] for key, rows in step.observations.items()}, float(step.rewards[0]), False, False, info
+        return self._shown(step.observations), float(step.rewards[0]), False, False, info
+
+    def _shown(self, observations: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        self.seen = {key: rows[0] for key, rows in observations.items()}
+        return {key: values.copy() for key, values in self.seen.items()}  # a wrapper may change these in place
 
     def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
         """The true state counts, so the sensors' error is taken off if the info holds it. A held stack fails."""
@@ -175,6 +179,9 @@ class Arm(Robot):
 
     def simulator(self) -> ArmSimulator:
         return ArmSimulator(self.scene)
+
+    def observation(self) -> dict[str, Any]:
+        return self.env.seen
 
     def known_settings(self) -> dict[str, Any]:
         scene = self.scene
