@@ -9,13 +9,13 @@ from her.errors import HerError, InputError, Interrupted
 if TYPE_CHECKING:
     from her.agents.hindsight.aid import Aid
     from her.agents.hindsight.learner import Learner
+    from her.arms.deploy.controller import Controller
     from her.envs.lookup import make_env
+    from her.evaluation.success import evaluate
     from her.policies.loading import load_policy
     from her.reports.curves import plot
     from her.reports.video import render
-    from her.robots.arm.controller import Controller
     from her.run.config import Config
-    from her.run.evaluation import evaluate
     from her.run.training import train
 
 __all__ = [
@@ -38,9 +38,9 @@ __all__ = [
 _HOMES = {
     "Aid": "her.agents.hindsight.aid",
     "Config": "her.run.config",
-    "Controller": "her.robots.arm.controller",
+    "Controller": "her.arms.deploy.controller",
     "Learner": "her.agents.hindsight.learner",
-    "evaluate": "her.run.evaluation",
+    "evaluate": "her.evaluation.success",
     "load_policy": "her.policies.loading",
     "make_env": "her.envs.lookup",
     "plot": "her.reports.curves",

@@ -18,8 +18,8 @@ from her.envs.source import Source
 from her.envs.task import Task
 from her.formats import storage
 from her.run.config import algorithm_settings_in, parse_for, preset_for, run_settings_in
-from her.run.metrics_reader import read_metrics
 from her.run.resolution import resolve
+from her.tracking.metrics_reader import read_metrics
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent

@@ -15,10 +15,10 @@ import her
 from her.cli import main
 from her.engine.device import choose_device
 from her.envs import rendering
+from her.evaluation.success import wilson_interval
 from her.formats.config_file import read_config
 from her.reports.curves import band
 from her.reports.runs import Record, find_runs, group_seeds
-from her.run.evaluation import wilson_interval
 
 
 def her_command(*arguments):

@@ -15,7 +15,7 @@ from her.bench import cuda, gpu_check
 from her.bench.update import ByAutograd, random_batches, updates_for
 from her.engine import device
 from her.engine.graphs import Captured
-from her.run.metrics_reader import read_metrics
+from her.tracking.metrics_reader import read_metrics
 
 gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 

@@ -6,8 +6,8 @@ import pytest
 import toys
 from helpers import train
 
+from her.diagnosis.task_faults import task_warnings
 from her.envs.task import Task
-from her.run.diagnostics import task_warnings
 
 
 def warnings_in(capsys):

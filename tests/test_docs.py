@@ -24,11 +24,11 @@ def blocks(page, language):
 
 
 def test_the_own_task_page_works_as_written(tmp_path, monkeypatch, capsys):
-    task, script = blocks("own-task.md", "python")
+    task, script = blocks("guides/own-task.md", "python")
     assert task == (DOCS / "examples/puck.py").read_text()
     (tmp_path / "puck.py").write_text(task)
     monkeypatch.chdir(tmp_path)
-    for line in blocks("own-task.md", "sh")[0].splitlines():
+    for line in blocks("guides/own-task.md", "sh")[0].splitlines():
         assert main(shlex.split(line)[1:]) == 0
     exec(script, {})
     out, err = capsys.readouterr()
@@ -38,17 +38,17 @@ def test_the_own_task_page_works_as_written(tmp_path, monkeypatch, capsys):
 
 
 def test_the_interface_page_lists_the_surface_and_its_example_works(monkeypatch, capsys):
-    page = (DOCS / "interface.md").read_text()
+    page = (DOCS / "reference/interface.md").read_text()
     assert set(re.findall(r"\| `her\.(\w+)", page)) == set(her.__all__)
-    assert set(re.findall(r"\bher (\w+)", blocks("interface.md", "")[0])) == set(COMMANDS)
+    assert set(re.findall(r"\bher (\w+)", blocks("reference/interface.md", "")[0])) == set(COMMANDS)
     monkeypatch.chdir(ROOT)
-    exec(blocks("interface.md", "python")[0], {})
+    exec(blocks("reference/interface.md", "python")[0], {})
     assert capsys.readouterr().out == "1.0\n"
 
 
 def test_the_generated_tables_are_fresh_and_every_algorithm_has_its_settings():
     generate = runpy.run_path(str(DOCS / "generate.py"))
-    texts = {page.name: page.read_text() for page in generate["pages"]()}
+    texts = {page: page.read_text() for page in generate["pages"]()}
     assert [name for name, text in texts.items() if generate["generated"](text) != text] == [], "run docs/generate.py"
     assert set(re.findall(r"(?m)^\| `(\w+)` \|", "".join(texts.values()))) >= every_setting().keys()
 
@@ -58,19 +58,19 @@ def test_the_page_from_an_idea_to_a_table_works_as_written(tmp_path, monkeypatch
     for name in ("puck.py", "correlated_noise.py"):
         shutil.copy(DOCS / "examples" / name, tmp_path)
     monkeypatch.chdir(tmp_path)
-    for line in blocks("paper.md", "sh")[0].splitlines():
+    for line in blocks("guides/paper.md", "sh")[0].splitlines():
         assert main(shlex.split(line)[1:]) == 0
     assert re.findall(r"& (\w+) & 2 &", (tmp_path / "table.tex").read_text()) == ["correlated", "white"]
     assert (tmp_path / "curves.pdf").read_bytes().startswith(b"%PDF")
 
 
 def test_the_docs_say_what_a_resume_may_change():
-    resume = (DOCS / "training.md").read_text().partition("A resume may change")[2].partition(".")[0]
+    resume = (DOCS / "guides/training.md").read_text().partition("A resume may change")[2].partition(".")[0]
     assert set(re.findall(r"`(\w+)`", resume)) == CHANGEABLE
 
 
 def test_links_lead_somewhere():
-    pages = [ROOT / "README.md", *DOCS.glob("*.md")]
+    pages = [ROOT / "README.md", *DOCS.rglob("*.md")]
     links = [page.parent / link for page in pages for link in re.findall(r"\]\(([^):#]+)[#)]", page.read_text())]
     assert len(links) > 10
     assert [link for link in links if not link.exists()] == []

@@ -13,7 +13,7 @@ from helpers import CASES, REPLAY, ROOT, SMALL, TESTS, assert_same_run, run, sav
 import her
 from her.cli import main
 from her.envs.task import Task
-from her.run.evaluation import mean_interval
+from her.evaluation.success import mean_interval
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -11,7 +11,7 @@ import pytest
 from helpers import MPIRUN, assert_same_run, finish, flags, run, saved_state, start, wait_until
 
 import her
-from her.run.metrics_reader import read_metrics
+from her.tracking.metrics_reader import read_metrics
 
 ENV = "--env=toys:EndsEarly-v0"
 

@@ -13,7 +13,7 @@ from helpers import TESTS, run, saved_episodes, train
 import her
 from her.formats import storage
 from her.run.folder import RunFolder
-from her.run.metrics_reader import read_metrics
+from her.tracking.metrics_reader import read_metrics
 
 
 def observations(count):

@@ -9,7 +9,7 @@ import pytest
 import two_hosts
 from helpers import LEARNS, assert_same_run, finish, flags, run, start, wait_until
 
-from her.run.metrics_reader import read_metrics
+from her.tracking.metrics_reader import read_metrics
 
 pytestmark = [
     pytest.mark.slow,

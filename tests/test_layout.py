@@ -6,8 +6,9 @@ import re
 from helpers import ROOT, run
 
 # A module may import from its own folder, and from lower layers only.
-ORDER = ["errors", "formats", "user_code", "settings", "engine policies", "networks", "robots tasks", "envs"]
-ORDER += ["replay datasets", "rewards", "calibrate", "agents", "aids", "algos", "run", "reports", "sweep bench", "cli"]
+ORDER = ["errors", "formats", "user_code", "settings", "engine policies", "networks", "robots tasks", "arms"]
+ORDER += ["envs", "replay datasets", "rewards", "calibrate", "agents", "aids", "algos", "tracking evaluation"]
+ORDER += ["diagnosis", "run", "reports", "sweep bench", "cli"]
 LAYERS = {name: level for level, names in enumerate(ORDER) for name in names.split()}
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 from helpers import run
 
-from her.run.metrics_reader import read_metrics
+from her.tracking.metrics_reader import read_metrics
 
 pytestmark = pytest.mark.slow
 

@@ -9,7 +9,7 @@ from helpers import LEARNS, TESTS, flags, run, saved_episodes
 
 import her
 from her.engine.ranks import launched_rank, launched_size
-from her.run.metrics_reader import read_metrics
+from her.tracking.metrics_reader import read_metrics
 
 PLAIN = [
     "update_equals_one_ranks_on_the_joined_batch",

@@ -7,7 +7,7 @@ import pytest
 from helpers import ROOT, assert_same_run, flags, run
 from two_hosts import OPEN_MPI
 
-from her.run.metrics_reader import read_metrics
+from her.tracking.metrics_reader import read_metrics
 
 LAUNCHER = "mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none"
 

@@ -10,7 +10,7 @@ from helpers import LEARNS, agent_for, assert_same_run, explored, train
 import her
 from her.envs.source import Source
 from her.envs.task import Task
-from her.run.metrics_reader import read_metrics
+from her.tracking.metrics_reader import read_metrics
 
 
 def relabelled(env, cycles=15, **settings):

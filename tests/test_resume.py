@@ -11,7 +11,7 @@ import pytest
 from helpers import LEARNS, TESTS, assert_same_run, saved_state, train, train_until
 
 import her
-from her.run.metrics_reader import read_metrics
+from her.tracking.metrics_reader import read_metrics
 
 
 def resume(folder, **settings):

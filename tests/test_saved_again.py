@@ -17,7 +17,7 @@ from her.cli import COMMANDS, main
 from her.formats import limits, storage
 from her.formats.config_file import read_config
 from her.run.config import known_settings
-from her.run.metrics_reader import read_metrics
+from her.tracking.metrics_reader import read_metrics
 
 HEADER = ["steps", "updates", "seconds", "success_rate", "mean_return", "format_version"]
 ROWS = [[5000, 100, 1.5, 0.25, -40.125, 1], [10000, 200, 1234.56, 0.5, -1e-05, 1], [100000, 300, 2000.0, 1.0, -3.0, 1]]

@@ -10,7 +10,7 @@ import her
 from her.cli import main
 from her.reports.runs import find_runs
 from her.reports.tables import cells
-from her.run.metrics_reader import read_metrics
+from her.tracking.metrics_reader import read_metrics
 
 SMALL = flags(env="toys:Point-v0", steps=960)
 

@@ -17,10 +17,10 @@ from hypothesis import strategies as st
 import her
 from her.agents.hindsight.conflicts import conflicts
 from her.agents.hindsight.settings import HindsightSettings
+from her.arms.drafting.grasping import grasp_offset
 from her.cli import main
 from her.envs.source import Source
 from her.envs.task import Task
-from her.robots.arm.grasping import grasp_offset
 
 ARM = (TESTS / "fixtures/arm.xml").read_text()
 PUSH = """model = "arm.xml"

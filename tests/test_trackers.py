@@ -12,7 +12,7 @@ import pytest
 from helpers import TINY, finish, flags, start, wait_until
 
 import her
-from her.run.trackers import Tracker
+from her.tracking.trackers import Tracker
 
 
 @pytest.fixture(autouse=True)
@@ -64,8 +64,8 @@ def test_a_run_ends_though_wandb_does_not_answer(failing_wandb, tmp_path, monkey
         started.extend([tracker, *tracker.children(recursive=True)])
 
     before, started = set(psutil.Process().children()), []
-    monkeypatch.setattr("her.run.trackers._CLOSING_SECONDS", 0.5)
-    monkeypatch.setattr("her.run.trackers._VIDEO_SECONDS", 0)
+    monkeypatch.setattr("her.tracking.trackers._CLOSING_SECONDS", 0.5)
+    monkeypatch.setattr("her.tracking.trackers._VIDEO_SECONDS", 0)
     her.train(her.Config("toys:Point-v0", "run", **TINY, steps=48, track="wandb"), wait_for_wandb)
     assert capsys.readouterr().err.count("wandb failed, and the run goes on: it does not answer") == 1
     left = psutil.wait_procs(started, timeout=0)[1]
@@ -108,7 +108,7 @@ def test_mlflow_gets_the_rows_that_it_lacks_and_no_step_twice(tmp_path):
 def test_parallel_runs_share_a_new_default_store(tmp_path):
     script = """
 import pathlib, sys
-from her.run.trackers import Tracker
+from her.tracking.trackers import Tracker
 tracker = Tracker("mlflow", pathlib.Path(sys.argv[1]), {"label": None}, print)
 tracker.log({"steps": 1})
 tracker.close(finished=False)

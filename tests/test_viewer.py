@@ -13,8 +13,8 @@ from test_task_files import written
 
 from her.engine.comm import Communicator
 from her.envs.task import Task
+from her.evaluation.trained import open_trained
 from her.reports.viewer import Viewer
-from her.run.trained import open_trained
 
 
 def free_port():

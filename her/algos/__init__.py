@@ -24,7 +24,7 @@ def find(name: str) -> Any:
         return plugins.load(f"her.algos.{name.replace('-', '_')}:{name.title().replace('-', '')}", "algo")
     found = plugins.load(name, "algo")
     if not (inspect.isclass(found) and issubclass(found, Learner)):
-        raise InputError(f"The algo {name} must be a subclass of her.Learner. See docs/ideas.md.")
+        raise InputError(f"The algo {name} must be a subclass of her.Learner. See docs/guides/ideas.md.")
     own = found.Settings
     if not (
         issubclass(own, Learner.Settings) and "__dataclass_fields__" in vars(own) and dataclasses.is_dataclass(own)

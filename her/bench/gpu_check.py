@@ -19,7 +19,7 @@ from her.engine.graphs import CAPTURE_FAILED
 from her.engine.launcher import mpirun
 from her.errors import HerError
 from her.formats import storage
-from her.run.metrics_reader import read_metrics
+from her.tracking.metrics_reader import read_metrics
 
 _SECONDS = 570  # for the whole check
 _LEARNT = 0.8  # the success rate that shows learning

@@ -9,8 +9,8 @@ from typing import Any
 from her.cli.options import add_policy_options, literal, task_options
 from her.engine.ranks import world
 from her.errors import InputError
-from her.run.evaluation import evaluate
-from her.run.robustness import sweep_conditions
+from her.evaluation.robustness import sweep_conditions
+from her.evaluation.success import evaluate
 
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:

@@ -1,11 +1,11 @@
 import argparse
 from pathlib import Path
 
+from her.arms.drafting.draft import draft
 from her.engine.comm import Communicator
 from her.envs.lookup import make_env
 from her.errors import InputError
 from her.formats import storage
-from her.robots.arm.drafting import draft
 
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:

@@ -8,12 +8,12 @@ from her.datasets.writing import Recording, require_new, write_dataset
 from her.engine.comm import Communicator
 from her.engine.ranks import launched_rank
 from her.engine.seeding import Purpose, episode_seeds, stream
+from her.engine.signals import stops_raising
 from her.envs import fit
 from her.envs.rollout import play
+from her.evaluation.success import EPISODES, SEED
+from her.evaluation.trained import open_trained
 from her.policies.observations import Observations
-from her.run.evaluation import EPISODES, SEED
-from her.run.signals import stops_raising
-from her.run.trained import open_trained
 from her.settings.fields import Spec
 
 _NOISE = Spec("noise", float, description="Gaussian, in half action ranges; or the share of random choices", low=0)

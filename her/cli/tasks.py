@@ -9,7 +9,7 @@ from her.robots.ids import robot_ids
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     parser.epilog = (
         "A shipped policy is named by its task, as in `her eval FetchPush-v4`. Any other goal task trains too, by "
-        "its id or as module:Id. See docs/own-task.md."
+        "its id or as module:Id. See docs/guides/own-task.md."
     )
     parser.parse_args(arguments)
     rates = shipped_success()

@@ -50,7 +50,7 @@ def train_with(read_flags: Callable[[], Config]) -> None:
 def config_from(parser: argparse.ArgumentParser, arguments: list[str], usage: str = _USAGE) -> Config:
     parser.usage = usage
     parser.epilog = (
-        "Flags beat the config file, which beats the preset. docs/settings.md has the defaults. "
+        "Flags beat the config file, which beats the preset. docs/reference/settings.md has the defaults. "
         "`her train --algo NAME --help` lists another algorithm's settings."
     )
     parser.argument_default = argparse.SUPPRESS

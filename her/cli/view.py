@@ -9,9 +9,9 @@ from her.engine.ranks import launched_rank
 from her.envs.source import Source
 from her.envs.task import Task
 from her.errors import InputError
+from her.evaluation.trained import open_trained
 from her.formats.config_file import is_task_file
 from her.policies.pacing import Pace
-from her.run.trained import open_trained
 from her.settings.fields import Spec
 
 _PORT = Spec("port", int, low=1, high=65535)

@@ -54,7 +54,7 @@ def with_camera(env: Any, size: int, name: str) -> Camera:
 def make_limited(env_id: str, max_episode_steps: int | None, kwargs: dict[str, Any]) -> Any:
     """PettingZoo tasks take no time limit; rollouts cut their episodes."""
     if is_task_file(env_id):
-        from her.robots.arm.env import make_arm  # this imports MuJoCo
+        from her.arms.task.env import make_arm  # this imports MuJoCo
 
         return make_arm(env_id, max_episode_steps, kwargs)
     game = _parallel_game(env_id) or _registered_game(env_id)

@@ -1,4 +1,4 @@
-"""How large an input may be. docs/interface.md states these."""
+"""How large an input may be. docs/reference/interface.md states these."""
 
 from typing import Any
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from her.agents.hindsight.measured import MEASURED
+from her.evaluation.success import IN_RUN_EPISODES
 from her.reports.record import Record
-from her.run.evaluation import IN_RUN_EPISODES
 from her.run.stopping import BUDGET, PROTOCOL
 from her.settings.run import CHANGEABLE, RunSettings
 

@@ -14,11 +14,11 @@ from her.formats import config_file, limits, storage
 from her.policies.policy import FILE_NAME as POLICY_FILE
 from her.run.about import read_about
 from her.run.config import algorithm_settings_in, preset_for, run_settings_in
-from her.run.metrics import FILE_NAME, Row
-from her.run.metrics_reader import read_metrics
 from her.run.stopping import is_finished
 from her.settings.fields import as_table
 from her.settings.run import FACTORY, RunSettings
+from her.tracking.metrics import FILE_NAME, Row
+from her.tracking.metrics_reader import read_metrics
 from her.user_code import plugins
 
 FINAL_FILE = "final.json"

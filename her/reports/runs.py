@@ -14,8 +14,8 @@ from her.formats import config_file
 from her.policies.policy import FILE_NAME as POLICY_FILE
 from her.reports.recipes import recipe_names
 from her.reports.record import FINAL_FILE, Record, read_run
-from her.run.metrics import FILE_NAME
-from her.run.metrics_reader import read_metrics
+from her.tracking.metrics import FILE_NAME
+from her.tracking.metrics_reader import read_metrics
 
 Groups = dict[str, dict[str, list[Record]]]  # by task, then by recipe
 

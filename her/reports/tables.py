@@ -14,12 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 from her.errors import InputError
+from her.evaluation.success import mean_interval, wilson_interval
 from her.formats import storage
 from her.reports.record import Record, main_metric
 from her.reports.runs import group_seeds
-from her.run.evaluation import mean_interval, wilson_interval
-from her.run.metrics import Row
 from her.run.stopping import stopped_early
+from her.tracking.metrics import Row
 
 Cells = list[list[str]]  # the header first
 

@@ -19,13 +19,13 @@ from her.envs.rendering import select_backend
 from her.envs.rollout import play_policy
 from her.envs.task import Task
 from her.errors import InputError
+from her.evaluation.success import EPISODES, SEED
+from her.evaluation.trained import open_trained
 from her.formats import limits
 from her.policies.goal_policy import waypoints_of
 from her.policies.policy import Policy
 from her.reports import route_map
 from her.reports.encoder import encoder
-from her.run.evaluation import EPISODES, SEED
-from her.run.trained import open_trained
 from her.settings.fields import Spec
 
 SIZE = Spec("size", int, (), True, "the video's width in pixels", low=16, high=limits.VIDEO_WIDTH)

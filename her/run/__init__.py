@@ -1,1 +1,1 @@
-"""The loop over cycles, with its settings, evaluation, metrics, checkpoints and signals."""
+"""The loop over cycles, with its settings, its checkpoints and its resumes."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from her.errors import InputError
 from her.policies.policy import Policy
-from her.run.metrics import Row
+from her.tracking.metrics import Row
 
 _RESERVED = ("steps", "updates", "seconds", "success_rate", "mean_return", "episodes", "ranks", "format_version")
 

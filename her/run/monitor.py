@@ -6,18 +6,18 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from her.diagnosis.stalls import Warnings
+from her.diagnosis.task_faults import missing_flag_warning
 from her.engine.seeding import Purpose, episode_seeds
+from her.evaluation.success import IN_RUN_EPISODES, NO_FLAG, outcomes, summarised, switching_goals_note
 from her.formats import storage
 from her.formats.storage import State
 from her.policies.policy import Policy
 from her.run.callback import Callback, Progress
-from her.run.diagnostics import missing_flag_warning
-from her.run.display import Display
-from her.run.evaluation import IN_RUN_EPISODES, NO_FLAG, outcomes, summarised, switching_goals_note
-from her.run.metrics import Row
-from her.run.outputs import Outputs
-from her.run.stalls import Warnings
 from her.run.starting import Started
+from her.tracking.display import Display
+from her.tracking.metrics import Row
+from her.tracking.outputs import Outputs
 
 
 class Monitor:

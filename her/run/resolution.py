@@ -6,6 +6,8 @@ from her import algos
 from her.agents.hindsight import conflicts, measured
 from her.agents.hindsight.warm_start import network_settings
 from her.calibrate.probe import Probe
+from her.diagnosis.probe_report import probe_report
+from her.diagnosis.task_faults import task_warnings
 from her.engine.context import Context
 from her.envs import fit
 from her.envs.rollout import Episode
@@ -16,8 +18,6 @@ from her.policies.loading import load_policy
 from her.robots.ids import looks_like_robot
 from her.run import teachers
 from her.run.config import algorithm_settings_in, preset_for, run_settings_in
-from her.run.diagnostics import task_warnings
-from her.run.probe_report import probe_report
 from her.settings.fields import as_table
 from her.settings.run import RunSettings
 

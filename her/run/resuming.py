@@ -14,12 +14,12 @@ from her.run import checkpoint
 from her.run.about import read_about, write_about
 from her.run.config import Config, parse_for
 from her.run.folder import CONFIG
-from her.run.metrics import FILE_NAME as METRICS
-from her.run.metrics_reader import read_metrics
 from her.run.offline import checksum, resume_on_same_data
 from her.run.stopping import PROTOCOL, is_finished
 from her.settings.fields import as_table
 from her.settings.run import CHANGEABLE, FACTORY, RunSettings
+from her.tracking.metrics import FILE_NAME as METRICS
+from her.tracking.metrics_reader import read_metrics
 from her.user_code import plugins, trust
 
 

@@ -11,23 +11,24 @@ from her.agents.cycle import Agent
 from her.engine.comm import Communicator
 from her.engine.context import Context
 from her.engine.device import choose_device, gpu_identity, thread_limit, usable_cores
+from her.engine.signals import StopSignals
 from her.errors import InputError
+from her.evaluation.trained import warn_of_other_versions
 from her.formats import storage
 from her.formats.config_file import KEPT_TASK, config_text, kept_task_file
 from her.formats.storage import State
 from her.policies.loading import stored_observation_spec
 from her.policies.observations import ObservationSpec
-from her.run import checkpoint, fingerprints, resuming, trackers
+from her.run import checkpoint, fingerprints, resuming
 from her.run.about import read_about, write_about
 from her.run.config import Config, is_from_run, known_settings, run_settings_in
 from her.run.folder import CONFIG, RunFolder
 from her.run.resolution import idle_warnings, implied_values, resolve
-from her.run.signals import StopSignals
 from her.run.tasks import run_task
 from her.run.teachers import open_teachers
-from her.run.trained import warn_of_other_versions
 from her.settings.fields import as_table
 from her.settings.run import RunSettings
+from her.tracking import trackers
 from her.user_code import plugins, trust
 
 

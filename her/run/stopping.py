@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from her.run.metrics import Row
+from her.tracking.metrics import Row
 
 BUDGET = ("steps", "stop_at_success", "stop_at_return", "stop_streak")
 PROTOCOL = (*BUDGET, "eval_every", "eval_episodes", "learners")

@@ -9,19 +9,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from her.engine import ranks
+from her.engine.signals import StopSignals
 from her.errors import InputError, Interrupted
 from her.policies.policy import Policy
 from her.run import checkpoint
 from her.run.about import read_about, write_about
 from her.run.callback import Callback
 from her.run.config import Config
-from her.run.metrics import Row
 from her.run.monitor import Monitor
-from her.run.signals import StopSignals
 from her.run.starting import Started, start
 from her.run.stopping import is_finished
 from her.settings.fields import as_table
 from her.settings.run import FACTORY
+from her.tracking.metrics import Row
 from her.user_code import plugins
 
 _CHECKPOINT_SECONDS = 180.0

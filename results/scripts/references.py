@@ -17,11 +17,11 @@ from her import Config, algos
 from her.engine.comm import Communicator
 from her.engine.context import Context
 from her.engine.seeding import Purpose, episode_seeds
+from her.evaluation.success import outcomes, summarised, with_intervals
 from her.policies.actions import ActionSpec, joined
 from her.policies.observations import Observations
 from her.policies.policy import Policy
 from her.run.config import run_settings_in
-from her.run.evaluation import outcomes, summarised, with_intervals
 from her.run.resolution import resolve
 from her.run.tasks import open_task
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures memory and checkpoint time, for docs/speed.md.
+"""Measures memory and checkpoint time, for docs/results/speed.md.
 
 mpirun -n 2 python results/scripts/soak.py full ID     one cycle and a checkpoint, with every rank's replay full
 python results/scripts/soak.py long [options]          each rank's memory during `mpirun -n 2 her train [options]`

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times default runs from launch, for docs/speed.md.
+"""Times default runs from launch, for docs/results/speed.md.
 
 python results/scripts/whole_run.py ratio TASK FOLDER SEED...   a JSON line a seed: its time to 0.9, beside the rival's
 mpirun -n 2 python results/scripts/whole_run.py parts [options]   where rank 0's time goes in `her train [options]`

@@ -101,7 +101,9 @@ class OwnParts:
             except InputError:
                 raise
             except Exception as error:
-                raise InputError(f"{self._who(role)} fails in a first trial: {error!r}. See docs/ideas.md.") from error
+                raise InputError(
+                    f"{self._who(role)} fails in a first trial: {error!r}. See docs/guides/ideas.md."
+                ) from error
         for state in self.states():
             try:
                 json.dumps([value for value in state.values() if not isinstance(value, np.ndarray)])

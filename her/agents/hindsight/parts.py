@@ -68,6 +68,6 @@ class Parts:
 def _own_aid(name: str) -> Callable[[Setup], Aid]:
     kind = plugins.load(name, "aid")
     if not (inspect.isclass(kind) and issubclass(kind, Aid)):
-        raise InputError(f"The aid {name} must be a subclass of her.Aid. See docs/ideas.md.")
+        raise InputError(f"The aid {name} must be a subclass of her.Aid. See docs/guides/ideas.md.")
     plugins.require_signature(kind, f"The aid {name}'s constructor", "setup")
     return kind

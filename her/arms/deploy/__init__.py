@@ -1,0 +1,1 @@
+"""Runs a task file's policy on a robot."""

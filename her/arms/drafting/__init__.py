@@ -1,0 +1,1 @@
+"""`her new`: writes a task file for a bare model."""

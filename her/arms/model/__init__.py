@@ -1,0 +1,1 @@
+"""Reads a robot's model, and finds its parts."""

@@ -1,0 +1,180 @@
+"""Finds an arm's parts in its compiled model, or says which are missing."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import mujoco
+import numpy as np
+
+from her.arms.model.kinematics import Chain, chain_xml
+from her.errors import InputError, suggestion
+
+FREE, BALL = int(mujoco.mjtJoint.mjJNT_FREE), int(mujoco.mjtJoint.mjJNT_BALL)
+_ON_JOINT, _ON_TENDON = int(mujoco.mjtTrn.mjTRN_JOINT), int(mujoco.mjtTrn.mjTRN_TENDON)
+_PLAY = 0.1  # a passive joint with a smaller range than this is backlash
+_CORNERS = np.array(list(itertools.product((-1, 1), repeat=3)))
+_MOST_LISTED = 40
+
+
+def names(model: Any, kind: str) -> list[str]:
+    """Of the model's sites, bodies or actuators, with "" for those that have none."""
+    count = getattr(model, {"site": "nsite", "body": "nbody", "actuator": "nu"}[kind])
+    return [getattr(model, kind)(index).name for index in range(count)]
+
+
+def require_name(name: str, known: list[str], what: str) -> None:
+    if name not in known:
+        known = [one for one in known if one and one != "world"]
+        listed = ", ".join(known[:_MOST_LISTED]) + ", ..." * (len(known) > _MOST_LISTED)
+        raise InputError(f"The model has no {what} named {name}.{suggestion(name, known)} It has: {listed or 'none'}.")
+
+
+def lineage(model: Any, body: int) -> Iterator[int]:
+    """The body, and those that carry it."""
+    while body:
+        yield body
+        body = int(model.body_parentid[body])
+
+
+def free_bodies(model: Any) -> list[str]:
+    return [model.body(body).name for body in model.jnt_bodyid[model.jnt_type == FREE]]
+
+
+def driven_joint(model: Any, actuator: int) -> int | None:
+    """The joint that an actuator moves, or the first one of its tendon."""
+    kind, target = model.actuator_trntype[actuator], int(model.actuator_trnid[actuator, 0])
+    if kind == _ON_TENDON and model.wrap_type[model.tendon_adr[target]] == int(mujoco.mjtWrap.mjWRAP_JOINT):
+        return int(model.wrap_objid[model.tendon_adr[target]])
+    return target if kind == _ON_JOINT else None
+
+
+def require_position_actuator(model: Any, actuator: int) -> None:
+    gain, stiffness = model.actuator_gainprm[actuator, 0], -model.actuator_biasprm[actuator, 1]
+    integrates = model.actuator_dyntype[actuator] == int(mujoco.mjtDyn.mjDYN_INTEGRATOR)
+    if not (gain > 0 and stiffness > 0 and model.actuator_biastype[actuator]) or integrates:
+        raise InputError(
+            f"The actuator {model.actuator(actuator).name or actuator} takes a force or a speed, and a task file needs "
+            'position actuators. Replace it in the model, as in <position joint="..." kp="100" dampratio="1"/>.'
+        )
+    if not model.actuator(actuator).name:
+        raise InputError(f"The model's actuator number {actuator} has no name, which its targets need. Give it one.")
+
+
+def corners(model: Any, data: Any, geoms: np.ndarray) -> np.ndarray:
+    """Of the geoms' bounding boxes, in the world [geoms * 8, 3]."""
+    local = model.geom_aabb[geoms, None, :3] + _CORNERS * model.geom_aabb[geoms, None, 3:]
+    return (data.geom_xpos[geoms, None] + local @ data.geom_xmat[geoms].reshape(-1, 3, 3).mT).reshape(-1, 3)
+
+
+def solid_geoms(model: Any, root: int) -> np.ndarray:
+    """Those that collide, of this body and all that it carries."""
+    carried = [body for body in range(model.nbody) if root in lineage(model, body)]
+    return np.flatnonzero(np.isin(model.geom_bodyid, carried) & (model.geom_contype | model.geom_conaffinity > 0))
+
+
+def extent(model: Any, name: str) -> np.ndarray:
+    """The corners [2, 3] of a free body's bounding box, from its origin, as the model places it."""
+    data = mujoco.MjData(model)
+    mujoco.mj_kinematics(model, data)
+    geoms = solid_geoms(model, model.body(name).id)
+    if not len(geoms):
+        raise InputError(f"The body {name} has no geom that collides, so nothing can move it. Give it one.")
+    points = corners(model, data, geoms) - data.body(name).xpos
+    return np.array([points.min(0), points.max(0)])
+
+
+class Jaws(NamedTuple):
+    joint: int
+    targets: tuple[float, float]  # closed, and open
+    positions: tuple[float, float]  # of the joint, likewise
+    width: float  # by which they part, or somewhat more
+
+
+class Anatomy:
+    """The joints from the base to the effector, with their actuators."""
+
+    def __init__(self, model: Any, effector: str, offset: Any = (0, 0, 0)) -> None:
+        self.model = model
+        sites = names(model, "site")
+        require_name(effector, sites + names(model, "body"), "site or body")
+        if effector in sites:
+            site = model.site(effector)
+            self.body, point, quat = int(site.bodyid[0]), site.pos, site.quat
+        else:
+            self.body, point, quat = model.body(effector).id, np.zeros(3), np.eye(4)[0]
+        shift = np.empty(3)
+        mujoco.mju_rotVecQuat(shift, np.array(offset, float), quat)
+        carriers = list(lineage(model, self.body))
+        actuator_of = {driven_joint(model, one): one for one in range(model.nu) if model.actuator_trntype[one] == 0}
+        self.joints: list[int] = []
+        for joint in (model.joint(one) for one in range(model.njnt) if model.jnt_bodyid[one] in carriers):
+            if joint.type[0] in (FREE, BALL):
+                raise InputError(
+                    f"{effector} hangs on a free or ball joint, and a task file needs an arm with a fixed base, made "
+                    "of hinges and slides. Name another effector, or remove that joint."
+                )
+            if joint.id in actuator_of and joint.name:
+                self.joints.append(joint.id)
+            elif not (joint.limited[0] and np.ptp(joint.range) < _PLAY):
+                raise InputError(
+                    f"The joint {joint.name or joint.id}, which carries {effector}, needs a name and a position "
+                    "actuator of its own. Add them, or name an effector before that joint."
+                )
+        if not self.joints:
+            raise InputError(f"No joint moves {effector}. Name a site or a body at the end of the arm.")
+        self.actuators = [actuator_of[joint] for joint in self.joints]
+        for actuator in self.actuators:
+            require_position_actuator(model, actuator)
+        own = self.actuators
+        self.ratios = -model.actuator_biasprm[own, 1] * model.actuator_gear[own, 0] / model.actuator_gainprm[own, 0]
+        self.limits = np.array([self._limits(index) for index in range(len(own))])
+        self.xml = chain_xml(model, self.body, point + shift, quat, self.joints)
+        self.chain = Chain(self.xml, self.limits)
+        self.addresses = model.jnt_qposadr[self.joints]
+        poses = np.random.default_rng(0).uniform(self.limits[:, 0], self.limits[:, 1], (200, len(own)))
+        points = self.chain.positions(poses)
+        self.base = self.chain.data.xanchor[0].copy()
+        self.reach = float(np.linalg.norm(points - self.base, axis=1).max())
+
+    def tool_direction(self) -> np.ndarray:
+        """The way that the effector points, in its own frame: away from the last joint, along a wrist's roll axis."""
+        chain = self.chain
+        (point,), (axes,), _ = chain.linearised(self.limits.mean(1)[None])
+        arms = [arm for arm in point - chain.data.xanchor[::-1] if np.linalg.norm(arm) > 0.02 * self.reach]
+        direction = arms[0] / np.linalg.norm(arms[0]) if arms else axes[:, 2]
+        along = direction @ chain.data.xaxis[-1]
+        return (np.sign(along) * chain.data.xaxis[-1] if abs(along) > 0.8 else direction) @ axes
+
+    def jaws(self, actuator: str, start: np.ndarray) -> Jaws:
+        """Drives the gripper to both ends of its range, with the rest of the model held at the positions `start`."""
+        model = self.model
+        require_name(actuator, names(model, "actuator"), "actuator")
+        index = model.actuator(actuator).id
+        joint = driven_joint(model, index)
+        if joint is None or index in self.actuators or not model.joint(joint).name:
+            raise InputError(f"The gripper {actuator} must drive a named joint that does not carry the effector.")
+        require_position_actuator(model, index)
+        ends = model.actuator_ctrlrange[index] if model.actuator_ctrllimited[index] else model.jnt_range[joint]
+        geoms = solid_geoms(model, int(model.jnt_bodyid[self.joints[-1]]))
+        data = mujoco.MjData(model)
+        positions, spreads = [], []
+        for target in ends:
+            data.qpos, data.ctrl[self.actuators], data.ctrl[index] = start, start[self.addresses] * self.ratios, target
+            mujoco.mj_step(model, data, round(1 / model.opt.timestep))
+            points = corners(model, data, geoms)
+            positions.append(float(data.qpos[model.jnt_qposadr[joint]]))
+            spreads.append(np.linalg.norm(points[:, None] - points, axis=2))
+        change = (spreads[1] - spreads[0]).ravel()
+        if not (len(change) and abs(positions[1] - positions[0]) > 1e-4):
+            raise InputError(f"The gripper {actuator} moves nothing that collides. Give it a range, and fingers.")
+        order = slice(None, None, 1 if change.sum() > 0 else -1)
+        return Jaws(joint, tuple(ends.tolist()[order]), tuple(positions[order]), float(np.abs(change).max()))  # type: ignore[arg-type]
+
+    def _limits(self, index: int) -> list[float]:
+        """The joint's own, narrowed to what its actuator accepts."""
+        joint, actuator = self.model.joint(self.joints[index]), self.model.actuator(self.actuators[index])
+        ranges = [joint.range] * int(joint.limited[0])
+        ranges += [np.sort(actuator.ctrlrange / self.ratios[index])] * int(actuator.ctrllimited[0])
+        ranges = ranges or [joint.qpos0[0] + np.array([-np.pi, np.pi])]
+        return [float(max(low for low, _ in ranges)), float(min(high for _, high in ranges))]

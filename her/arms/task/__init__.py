@@ -1,0 +1,1 @@
+"""A task file: what it says, its scene, and its simulator."""

@@ -1,0 +1,144 @@
+"""From a robot's readings to an observation, and from an action to its targets. Training and a robot both use this."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from her.arms.model.kinematics import Chain, shortened
+
+_LEAD_PERIODS = 5  # how far the targets may run ahead of the joints, so that a blocked arm does not push ever harder
+_GRIPPER_PERIODS = 3  # from open to closed
+
+
+@dataclass(frozen=True)
+class Gripper:
+    actuator: str
+    joint: str
+    targets: tuple[float, float]  # closed, and open
+    positions: tuple[float, float]  # of its joint, likewise
+
+
+@dataclass(frozen=True)
+class Layout:
+    """All that control needs to know, as JSON can hold it. A saved policy carries it."""
+
+    chain: str  # MJCF
+    joints: list[str]
+    actuators: list[str]  # one for each of those joints
+    ratios: list[float]  # an actuator's target, for each unit of its joint's position
+    limits: list[list[float]]  # of each joint
+    held: dict[str, float]  # the other actuators' targets
+    gripper: Gripper | None
+    ready: list[float]  # the joints' positions when the effector points down over the task
+    workspace: list[list[float]]  # the corners of the box that the effector is kept in
+    by_joints: bool
+    speed: float
+    joint_speed: float
+    period: float
+    effector: str
+    objects: list[str]
+    bases: dict[str, tuple[str, float]]  # for an object that goes on another: that one, and the height between them
+    staying: list[str]  # the objects whose goal is where they start
+
+
+class Readings(NamedTuple):
+    """Of n robots."""
+
+    joints: np.ndarray  # [n, joints]
+    gripper: np.ndarray  # [n, 1 or 0]
+    objects: np.ndarray  # [n, objects, 7]: positions, and quaternions with w first
+
+
+class Control:
+    """Runs up to `width` robots. `rows` says which of them a call is about."""
+
+    def __init__(self, layout: Layout, width: int) -> None:
+        self.layout = layout
+        self.chain = Chain(layout.chain, layout.limits)
+        self.action_size = (len(layout.joints) if layout.by_joints else 3) + bool(layout.gripper)
+        self.actuators = [*layout.actuators, *([layout.gripper.actuator] if layout.gripper else [])]
+        self._ready = np.array(layout.ready)
+        axes = self.chain.linearised(self._ready[None])[1][0]
+        self._directions = np.eye(3), axes.T / 2  # half of the sum of the axes' cross products is the turn
+        self._joints, self._targets = np.zeros((2, width, len(layout.joints)))  # as measured, and as commanded
+        self._opening = np.zeros((width, 1))  # commanded, from 0 to 1
+        self._places = np.zeros((width, 1 + len(layout.objects), 3))  # of the effector and the objects
+
+    def begin(self, rows: np.ndarray, readings: Readings) -> None:
+        """An episode's first readings. `observe` must get them too."""
+        self._targets[rows] = readings.joints.clip(self.chain.low, self.chain.high)
+        self._places[rows] = self._located(readings)
+        if self.layout.gripper:
+            self._opening[rows] = self._measured_opening(readings).clip(0, 1)
+
+    def observe(self, rows: np.ndarray, readings: Readings) -> tuple[np.ndarray, np.ndarray]:
+        """The observations, which begin with the effector's position, and the achieved goals."""
+        count = len(rows)
+        places = self._located(readings)
+        targets = self._targets[rows]
+        parts = [places, places - self._places[rows], self.chain.positions(targets) - places[:, 0]]
+        if self.layout.by_joints:
+            parts += [readings.joints, targets - readings.joints]
+        if self.layout.gripper:
+            parts += [self._measured_opening(readings), self._opening[rows]]
+        # The first two columns of each object's rotation matrix, which q and -q share.
+        w, x, y, z = np.moveaxis(readings.objects[:, :, 3:], 2, 0)
+        parts += [0.5 - y * y - z * z, x * y + w * z, x * z - w * y, x * y - w * z, 0.5 - x * x - z * z, y * z + w * x]
+        self._joints[rows], self._places[rows] = readings.joints, places
+        achieved = places[:, 1:] if self.layout.objects else places
+        return np.concatenate([part.reshape(count, -1) for part in parts], 1), achieved.reshape(count, -1)
+
+    def object_columns(self, width: int) -> list[int]:
+        """Each object's columns in turn, in an observation of this width."""
+        count = len(self.layout.objects)
+        places = np.arange(6 * (1 + count)).reshape(2, 1 + count, 3)[:, 1:]
+        return np.hstack([*places, np.arange(width - 6 * count, width).reshape(6, count).T]).ravel().tolist()
+
+    def targets(self, rows: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """For `actuators`, from actions in [-1, 1]. They move at a bounded speed, and stay within every limit."""
+        layout, chain = self.layout, self.chain
+        actions = actions.clip(-1, 1)
+        most = layout.joint_speed * layout.period
+        before, measured = self._targets[rows], self._joints[rows]
+        joints = before
+        if layout.by_joints:
+            joints = (before + most * actions[:, : len(layout.joints)]).clip(chain.low, chain.high)
+        point = chain.positions(before)
+        move = chain.positions(joints) - point if layout.by_joints else layout.speed * layout.period * actions[:, :3]
+        wanted = (point + move).clip(*layout.workspace)
+        wanted = point + shortened(wanted - point, layout.speed * layout.period)
+        if not layout.by_joints:
+            joints = chain.step_to(joints, wanted, self._directions, self._ready, most)
+        joints = chain.step_to(joints, wanted, most=most)
+        joints = joints.clip(measured - _LEAD_PERIODS * most, measured + _LEAD_PERIODS * most)
+        joints = before + shortened(joints - before, most)
+        # One step of inverse kinematics leaves an error, which must not add to the speed.
+        excess = np.abs(chain.positions(joints) - point).max(1, keepdims=True) / (layout.speed * layout.period)
+        self._targets[rows] = joints = (before + (joints - before) / np.maximum(excess, 1)).clip(chain.low, chain.high)
+        targets = joints * layout.ratios
+        if not layout.gripper:
+            return targets
+        change = (actions[:, -1:] + 1) / 2 - self._opening[rows]
+        self._opening[rows] += change.clip(-1 / _GRIPPER_PERIODS, 1 / _GRIPPER_PERIODS)
+        closed, opened = layout.gripper.targets
+        return np.concatenate([targets, closed + (opened - closed) * self._opening[rows].clip(0, 1)], 1)
+
+    def stacked(self, goals: dict[str, np.ndarray]) -> np.ndarray:
+        """The desired goal, from the goals of the objects that go on no other."""
+
+        def goal(name: str) -> np.ndarray:
+            if name in goals:
+                return goals[name]
+            base, height = self.layout.bases[name]
+            return goal(base) + np.array([0, 0, height])
+
+        return np.concatenate([goal(name) for name in self.layout.objects or [self.layout.effector]])
+
+    def _located(self, readings: Readings) -> np.ndarray:
+        return np.concatenate([self.chain.positions(readings.joints)[:, None], readings.objects[:, :, :3]], 1)
+
+    def _measured_opening(self, readings: Readings) -> np.ndarray:
+        assert self.layout.gripper
+        closed, opened = self.layout.gripper.positions
+        return (readings.gripper - closed) / (opened - closed)

@@ -1,0 +1,211 @@
+"""A task file as a Gymnasium environment."""
+
+import dataclasses
+import functools
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import mujoco
+import numpy as np
+import tomli_w
+from gymnasium.envs.registration import EnvSpec
+
+from her.arms.model.mjcf import Mjcf
+from her.arms.task.scene import Scene
+from her.arms.task.simulator import ArmSimulator, successes
+from her.arms.task.task_file import FORMAT_VERSION, Randomise, TaskFile
+from her.errors import InputError
+from her.formats import storage
+from her.robots.robot import Robot
+
+_MODEL_FILE = "model.xml"
+_TRIAL_EPISODES, _TRIAL_STEPS = 2, 20
+_ONLY = np.arange(1)
+
+
+def make_arm(path: str, max_episode_steps: int | None, kwargs: dict[str, Any]) -> gym.Env:
+    """`kwargs` go over the keys of the file, and of its table `randomise`."""
+    horizon = max_episode_steps or kwargs.get("horizon") or TaskFile.read(Path(path).expanduser()).horizon
+    spec = EnvSpec("her/TaskFile-v0", f"{__name__}:ArmEnv", max_episode_steps=horizon, disable_env_checker=True)
+    return gym.make(spec, path=str(path), **kwargs)
+
+
+@functools.lru_cache(maxsize=2)
+def _checked_scene(task: TaskFile, model: Path, checksum: int) -> Scene:
+    """Compiling a model and trying it takes a while, and a run opens many instances."""
+    scene = Scene(Mjcf.read(model), task)
+    simulator = ArmSimulator(scene, _TRIAL_EPISODES)
+    rows = np.arange(_TRIAL_EPISODES)
+    first = simulator.reset(rows.tolist())["achieved_goal"]
+    rng = np.random.default_rng(0)
+    for number in range(_TRIAL_STEPS):
+        # The arm waits at first, to show whether the objects stay where they were put.
+        actions = rng.uniform(-1, 1, (len(rows), simulator.control.action_size)) * (number > _TRIAL_STEPS // 2)
+        achieved = simulator.step(actions, rows).observations["achieved_goal"]
+        if simulator.blew_up or any(map(simulator.unstable, rows.tolist())):
+            raise InputError(
+                f"The simulation of {task.model} blows up. Shorten its timestep, lower its actuators' gains, or give "
+                'it <option integrator="implicitfast"/>.'
+            )
+        fallen = (first - achieved)[:, 2::3].max(0) > 2 * scene.size + 10 * task.randomise.noise + task.tolerance
+        if task.object and number == _TRIAL_STEPS // 2 and fallen.any():
+            raise InputError(
+                f"{task.object[fallen.argmax()].name} falls from its start. Lower its region on to a surface, or add "
+                "a table with a line such as table = 0.0."
+            )
+    return scene
+
+
+class ArmEnv(gym.Env):
+    metadata: dict[str, Any] = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+
+    def __init__(
+        self, path: str, render_mode: str | None = None, width: int = 480, height: int = 480, **changes: Any
+    ) -> None:
+        file = Path(path).expanduser()
+        self.file = TaskFile.read(file)
+        task = self.file.varied(changes, path)
+        model = file.parent / Path(task.model.replace("\\", "/")).expanduser()
+        try:
+            self.scene = _checked_scene(task, model, Mjcf.read(model).checksum())
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+        self.simulator = ArmSimulator(self.scene, 1)
+        self.model, self.dt = self.scene.model, task.period
+        self.robot = Arm(self)
+        self.render_mode = render_mode
+        self.metadata = self.metadata | {"render_fps": round(1 / task.period) or 1}
+        self._picture_size = height, width
+        self._renderer: Any = None
+        seen = self._shown(self.simulator.reset([0]))
+        self.data = self.simulator.copies[0].data
+        boxes: dict[str, gym.Space] = {
+            key: gym.spaces.Box(-np.inf, np.inf, values.shape, np.float64) for key, values in seen.items()
+        }
+        self.observation_space = gym.spaces.Dict(boxes)
+        self.action_space = gym.spaces.Box(-1, 1, (self.simulator.control.action_size,), np.float32)
+
+    @property
+    def goal(self) -> np.ndarray:
+        return self.simulator.goals[0]
+
+    @goal.setter
+    def goal(self, value: np.ndarray) -> None:
+        self.simulator.goals[0] = value
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        return self._shown(self.simulator.reset([self.np_random])), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        step = self.simulator.step(np.asarray(action)[None], _ONLY)
+        info = {"is_success": bool(step.success[0]), "sensor_error": self.simulator.errors[0].copy()}
+        if self.scene.layout.bases:
+            info["holding"] = self.simulator.holding(0)
+        return self._shown(step.observations), float(step.rewards[0]), False, False, info
+
+    def _shown(self, observations: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        self.seen = {key: rows[0] for key, rows in observations.items()}
+        return {key: values.copy() for key, values in self.seen.items()}  # a wrapper may change these in place
+
+    def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
+        """The true state counts, so the sensors' error is taken off if the info holds it. A held stack fails."""
+
+        def told(key: str, default: Any) -> Any:
+            if isinstance(info, Mapping):
+                return info.get(key, default)
+            return default if info is None or not len(info) else np.array([one.get(key, default) for one in info])
+
+        true = np.asarray(achieved_goal) - told("sensor_error", np.zeros(np.shape(achieved_goal)[-1]))
+        placed = successes(np, true, np.asarray(desired_goal), self.scene.task.tolerance)
+        return (placed & np.logical_not(told("holding", False))) - 1.0
+
+    def compute_terminated(self, achieved_goal: Any, desired_goal: Any, info: Any) -> bool:
+        return False
+
+    compute_truncated = compute_terminated
+
+    def render(self) -> Any:
+        model, scene = self.model, self.scene
+        if self._renderer is None:
+            model.vis.global_.offheight, model.vis.global_.offwidth = self._picture_size
+            self._renderer = mujoco.Renderer(model, *self._picture_size)
+        camera = mujoco.MjvCamera()
+        camera.lookat = np.mean(scene.layout.workspace, 0)
+        outward = camera.lookat - scene.anatomy.base
+        camera.azimuth, camera.elevation = np.degrees(np.arctan2(outward[1], outward[0])) + 145, -25
+        camera.distance = 1.4 * scene.anatomy.reach
+        mujoco.mj_kinematics(model, self.data)
+        mujoco.mj_camlight(model, self.data)
+        self._renderer.update_scene(self.data, camera)
+        drawn = self._renderer.scene
+        drawn.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False  # shadows of detailed meshes are very slow in software
+        for goal in self.goal.reshape(-1, 3):
+            look = (
+                np.full(3, scene.task.tolerance / 2),
+                goal,
+                np.eye(3).ravel(),
+                np.array([0.1, 0.9, 0.3, 0.6], np.float32),
+            )
+            mujoco.mjv_initGeom(drawn.geoms[drawn.ngeom], mujoco.mjtGeom.mjGEOM_SPHERE, *look)
+            drawn.ngeom += 1
+        return self._renderer.render()
+
+    def close(self) -> None:
+        if self._renderer:
+            self._renderer.close()
+        self._renderer = None
+
+
+class Arm(Robot):
+    varies = tuple(Randomise.model_fields)
+
+    def __init__(self, env: ArmEnv) -> None:
+        self.env = env
+        self.scene = scene = env.scene
+        self.id = "TaskFile:" + (
+            "lift" if scene.layout.gripper and scene.bodies else "push" if scene.bodies else "reach"
+        )
+
+    def is_plain(self, name: str, kwargs: dict[str, Any]) -> bool:
+        return True
+
+    def scores(self, xp: Any, achieved: Any, goal: Any) -> tuple[Any, Any]:
+        success = successes(xp, achieved, goal, self.scene.task.tolerance)
+        return success * 1.0 - 1.0, success
+
+    def simulator(self) -> ArmSimulator:
+        return ArmSimulator(self.scene)
+
+    def observation(self) -> dict[str, Any]:
+        return self.env.seen
+
+    def known_settings(self) -> dict[str, Any]:
+        scene = self.scene
+        values: dict[str, Any] = {"past_actions": scene.task.randomise.delay[1]}
+        if len(scene.bodies) > 1:
+            columns = self.env.simulator.control.object_columns(*self.env.observation_space["observation"].shape)
+            values |= {"goal_parts": len(scene.bodies), "object_columns": columns, "length_scale": round(scene.size, 6)}
+            values["part_radius"] = scene.task.tolerance
+        return values
+
+    def movable_joints(self) -> list[int]:
+        return self.env.model.body_jntadr[self.scene.bodies].tolist()
+
+    def regions(self) -> dict[str, np.ndarray]:
+        return self.scene.task.regions
+
+    def description(self) -> dict[str, Any]:
+        return {"arm": dataclasses.asdict(self.scene.layout)}
+
+    def checksum(self) -> str:
+        table = self.env.file.model_dump_json(exclude={"model"})
+        return f"{zlib.crc32(table.encode(), self.scene.mjcf.checksum()):08x}"
+
+    def keep_in(self, file: Path) -> None:
+        self.scene.mjcf.write(file.with_name(_MODEL_FILE))
+        table = {"format_version": FORMAT_VERSION} | self.env.file.model_dump(exclude_none=True)
+        storage.write_atomically(file, tomli_w.dumps(table | {"model": _MODEL_FILE}).encode())

@@ -1,0 +1,186 @@
+"""Builds a task file's model, and checks that the task can be played in it."""
+
+import itertools
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from her.arms.model.anatomy import Anatomy, extent, free_bodies, names, require_name
+from her.arms.model.contacts import firm_up
+from her.arms.model.mjcf import Mjcf, compiled
+from her.arms.task.control import Gripper, Layout
+from her.arms.task.task_file import TaskFile
+from her.errors import InputError
+
+DOWN = np.array([[0.0, 0, -1]])
+_DENSITY = 700  # of wood
+_COLOURS = [(0.85, 0.3, 0.2), (0.2, 0.5, 0.85), (0.3, 0.7, 0.3), (0.9, 0.75, 0.2)]
+_SEEDS = 24  # first guesses for inverse kinematics
+
+
+def build_model(mjcf: Mjcf, task: TaskFile) -> tuple[Any, np.ndarray | None, np.ndarray]:
+    """The model with the task's table and boxes, its first keyframe's positions if it has one, and its targets."""
+    spec = mjcf.spec()
+    if task.table is not None:
+        plane = mujoco.mjtGeom.mjGEOM_PLANE
+        spec.worldbody.add_geom(type=plane, pos=[0, 0, task.table], size=[1, 1, 0.1], rgba=[0.75, 0.72, 0.66, 1])
+        if not spec.lights:
+            spec.worldbody.add_light(pos=[0, 0, task.table + 3], dir=[0, 0, -1])
+    for one, colour in zip(task.object, itertools.cycle(_COLOURS)):
+        if one.size and spec.body(one.name):
+            raise InputError(f"The model already has a body named {one.name}. Leave out its size, or rename it.")
+        if one.size:
+            body = spec.worldbody.add_body(name=one.name, pos=np.mean(one.start, 0))
+            body.add_freejoint(name="" if spec.joint(one.name) else one.name)
+            geom = body.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=np.array(one.size) / 2, rgba=[*colour, 1])
+            geom.density, geom.contype, geom.conaffinity, geom.group = _DENSITY, 1, 1, 0
+    keys = [(np.array(key.qpos), np.array(key.ctrl)) for key in spec.keys]
+    for key in list(spec.keys):  # they lack the added boxes
+        spec.delete(key)
+    spec.option.timestep = task.period / np.ceil(task.period / spec.option.timestep - 1e-6)
+    model = compiled(spec, task.model)
+    for one in task.object:
+        require_name(one.name, free_bodies(model), "free body")
+    if task.object and task.gripper and task.opening and task.firm_contacts:
+        firm_up(spec, Anatomy(model, task.effector, task.offset), [one.name for one in task.object])
+        model = compiled(spec, task.model)
+    model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
+    positions, targets = keys[0] if keys else (None, np.zeros(0))
+    if positions is not None:
+        positions = np.concatenate([positions, model.qpos0[len(positions) :]])
+    return model, positions, np.concatenate([targets, np.zeros(model.nu - len(targets))])
+
+
+def pointing_down(anatomy: Anatomy, point: np.ndarray, first: np.ndarray | None) -> np.ndarray:
+    """Joint positions that put the effector there, pointing down if it can. They are near `first`, if that is given."""
+    chain = anatomy.chain
+    middle = anatomy.limits.mean(1) if first is None else first.clip(chain.low, chain.high)
+    guesses = np.random.default_rng(0).uniform(chain.low, chain.high, (_SEEDS, len(middle)))
+    tool = anatomy.tool_direction()
+    poses = chain.solve(np.vstack([middle, (guesses + middle) / 2]), point, (tool[None], DOWN))
+    positions, axes, _ = chain.linearised(poses)
+    away = np.square((poses - middle) / np.ptp(anatomy.limits, axis=1)).sum(1)
+    # An elbow that hangs low would hit the table.
+    lowest = np.array([_lowest_joint(anatomy, pose) for pose in poses])
+    costs = 100 * np.linalg.norm(positions - point, axis=1) / anatomy.reach + 3 * (axes @ tool)[:, 2] + away
+    return poses[(costs + 2 * (lowest < min(point[2], anatomy.base[2]) - 1e-3)).argmin()]
+
+
+def _lowest_joint(anatomy: Anatomy, pose: np.ndarray) -> float:
+    anatomy.chain.positions(pose[None])
+    return float(anatomy.chain.data.xanchor[:, 2].min())
+
+
+class Scene:
+    def __init__(self, mjcf: Mjcf, task: TaskFile) -> None:
+        self.task = task
+        self.mjcf = mjcf
+        self.model, keyframe, self.start_targets = build_model(mjcf, task)
+        model = self.model
+        self.anatomy = anatomy = Anatomy(model, task.effector, task.offset)
+        self._require_metres()
+        self.bodies = [model.body(one.name).id for one in task.object]
+        self.object_addresses = model.jnt_qposadr[model.body_jntadr[self.bodies]]
+        self.extents = {one.name: extent(model, one.name) for one in task.object}
+        self.size = max((float(np.ptp(box, axis=0).max()) for box in self.extents.values()), default=0)
+
+        corners = np.concatenate(list(task.regions.values()))
+        low, high = corners.min(0), corners.max(0)
+        above = (low + high) / 2
+        if task.object:
+            above[2] = max(one.start[1][2] for one in task.object) + 1.5 * self.size
+        ready = pointing_down(anatomy, above, None if keyframe is None else keyframe[anatomy.addresses])
+        self._require_reach(ready)
+        self.start = model.qpos0.copy() if keyframe is None else keyframe
+        if keyframe is None:
+            self.start[anatomy.addresses] = ready
+        self.start_targets[anatomy.actuators] = self.start[anatomy.addresses] * anatomy.ratios
+
+        # The effector may get behind an object and above a stack, but not far into the table.
+        margin = 1.5 * self.size + task.tolerance
+        stack = sum(bool(one.on) for one in task.object) * self.size
+        first = anatomy.chain.positions(np.array([ready, self.start[anatomy.addresses]]))
+        floor = low[2] - (0.1 * self.size if task.object else task.tolerance)
+        box = np.vstack([[*(low[:2] - margin), floor], high + margin + np.array([0, 0, stack]), first])
+        gripper = self._gripper(ready)
+        commanded = [*anatomy.actuators, *([model.actuator(gripper.actuator).id] if gripper else [])]
+        self.layout = Layout(
+            chain=anatomy.xml,
+            joints=[model.joint(joint).name for joint in anatomy.joints],
+            actuators=[model.actuator(actuator).name for actuator in anatomy.actuators],
+            ratios=anatomy.ratios.tolist(),
+            limits=anatomy.limits.tolist(),
+            held={
+                name: float(self._within_range(index, self.start_targets[index]))
+                for index, name in enumerate(names(model, "actuator"))
+                if name and index not in commanded
+            },
+            gripper=gripper,
+            ready=ready.tolist(),
+            workspace=[box.min(0).tolist(), box.max(0).tolist()],
+            by_joints=task.control == "joints",
+            speed=task.speed,
+            joint_speed=task.joint_speed,
+            period=task.period,
+            effector=task.effector,
+            objects=[one.name for one in task.object],
+            bases={
+                one.name: (one.on, float(self.extents[one.on][1, 2] - self.extents[one.name][0, 2]))
+                for one in task.object
+                if one.on
+            },
+            staying=[one.name for one in task.object if not (one.goal or one.on)],
+        )
+
+    def _within_range(self, actuator: int, target: float) -> float:
+        limited = self.model.actuator_ctrllimited[actuator]
+        return np.clip(target, *self.model.actuator_ctrlrange[actuator]) if limited else target
+
+    def _gripper(self, ready: np.ndarray) -> Gripper | None:
+        """Also sets its first target. A gripper that may not open is only held closed."""
+        task, model = self.task, self.model
+        lifted = [one for one in task.object if one.on or (one.goal and one.goal[1][2] > one.start[1][2] + self.size)]
+        if lifted and not (task.gripper and task.opening):
+            raise InputError(f"{lifted[0].name}'s goal is in the air, so it needs a gripper that opens. Name one.")
+        if not task.gripper:
+            return None
+        clear = model.qpos0.copy()  # with the objects out of the fingers' way
+        clear[self.anatomy.addresses] = ready
+        clear[self.object_addresses + 2] += 100 + np.arange(len(self.bodies))
+        jaws = self.anatomy.jaws(task.gripper, clear)
+        for one in lifted:
+            if (width := np.ptp(self.extents[one.name], axis=0)[:2].min()) > jaws.width:
+                raise InputError(
+                    f"{one.name} is {width:.3g} m wide, and the gripper opens by at most {jaws.width:.3g} m. "
+                    "Use a smaller object."
+                )
+        targets, positions = (
+            (closed, closed + task.opening * (opened - closed)) for closed, opened in (jaws.targets, jaws.positions)
+        )
+        self.start_targets[model.actuator(task.gripper).id] = targets[1]
+        return Gripper(task.gripper, model.joint(jaws.joint).name, targets, positions) if task.opening else None
+
+    def _require_metres(self) -> None:
+        task, reach = self.task, self.anatomy.reach
+        lengths = {"tolerance": task.tolerance, "noise": task.randomise.noise, "speed": task.speed / 20}
+        lengths |= {f"{one.name}'s size": max(one.size) for one in task.object if one.size}
+        lengths |= {name: np.abs(own - self.anatomy.base).max() / 10 for name, own in task.regions.items()}
+        for name, length in lengths.items():
+            if length > reach:
+                raise InputError(
+                    f"{name} is far too large for an arm that reaches {reach:.2g} m. It seems to be in millimetres "
+                    "or centimetres. Give lengths in metres."
+                )
+
+    def _require_reach(self, ready: np.ndarray) -> None:
+        chain = self.anatomy.chain
+        allowed = max(self.task.tolerance, self.size / 2)
+        for name, region in self.task.regions.items():
+            points = np.array(list(itertools.product(*region.T)))
+            gaps = np.linalg.norm(chain.positions(chain.solve(np.tile(ready, (8, 1)), points)) - points, axis=1)
+            if gaps.max() > allowed:
+                raise InputError(
+                    f"{name} is out of reach: {self.task.effector} stays {gaps.max():.3f} m from its corner "
+                    f"{points[gaps.argmax()].tolist()}. Move the region, or let `her new` find one."
+                )

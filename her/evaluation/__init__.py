@@ -1,0 +1,1 @@
+"""Measures a policy's success rate, and how much change it tolerates."""

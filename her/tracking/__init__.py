@@ -1,0 +1,1 @@
+"""What a run writes and shows as it goes: metrics, progress and trackers."""
