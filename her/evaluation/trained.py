@@ -1,5 +1,6 @@
 """Opens a saved policy together with a task that fits it."""
 
+import contextlib
 import os
 import re
 from typing import Any
@@ -13,9 +14,10 @@ from her.envs.source import Factory, Source
 from her.envs.task import Task
 from her.errors import InputError
 from her.formats import storage
-from her.formats.config_file import kept_task_file
+from her.formats.config_file import is_task_file, kept_task_file
 from her.policies.loading import load_policy
 from her.policies.policy import Policy
+from her.robots.ids import robot_in
 from her.settings.fields import specs
 from her.settings.run import FACTORY, RunSettings
 from her.user_code import plugins, trust
@@ -30,6 +32,7 @@ def open_trained(
     actor: Any = None,
 ) -> tuple[Policy, Task]:
     """The task is one stock instance, so that an episode follows from its seed whatever the rank count."""
+    folder = getattr(path, "out", None)
     found: Any = None
     path = getattr(path, "policy", path)  # what `her.train` returns stands for its last policy
     built = hasattr(env, "step") and not isinstance(env, type)
@@ -56,7 +59,10 @@ def open_trained(
             wrappers = [] if built else _own_wrappers(policy)
         limit = origin.get("max_episode_steps") if same else None
         images = bool(policy.observation_spec.images)
-        kept = kept_task_file(policy.file.parent) if policy.file and env is None else None
+        folder = folder or (policy.file and policy.file.parent)
+        kept = kept_task_file(folder) if folder and env is None else None
+        if env is None and is_task_file(source) and not kept:
+            _require_unedited(origin, ranks)
         made = Source(source, kwargs, limit, wrappers, _camera(policy), kept, built)
         task = Task(made, stock=True, copies=1, images=images, trained_on=policy.observation_spec)
         fit.require_fit(task, policy)
@@ -74,6 +80,19 @@ def warn_of_other_versions(saved: dict[str, str], ranks: Communicator) -> None:
                 f"warning: trained with {package} {saved[package]}, but {installed.get(package)} is installed. "
                 "The physics may differ, and the success rate with it."
             )
+
+
+def _require_unedited(origin: dict[str, Any], ranks: Communicator) -> None:
+    """A policy outside its run's folder has no copy of its task file, and the original may have been edited."""
+    file = origin["env"]
+    remedy = f"Name the run's folder, which keeps the task as it was, or give --env {file} to use the file as it is."
+    if "task_checksum" not in origin:
+        ranks.note(f"warning: this policy is too old to tell whether {file} has changed since its training. {remedy}")
+        return
+    with contextlib.closing(Source(file, origin.get("env_kwargs", {})).make()) as env:
+        robot = robot_in(env)
+        if not robot or robot.checksum() != origin["task_checksum"]:
+            raise InputError(f"{file} or its model has changed since this policy was trained. {remedy}")
 
 
 def _camera(policy: Policy) -> int | None:
