@@ -75,6 +75,30 @@ def test_different_experiments_never_merge_and_a_seed_counts_once(tmp_path, caps
     assert "has the same recipe and seed" in capsys.readouterr().err
 
 
+def seeds_by_task(folder, files):
+    for seed, (path, checksum) in enumerate(files):
+        fake_run(folder / str(seed), about={"inputs": {path: checksum}}, env=path, seed=seed)
+    return [(row[0], row[2]) for row in cells(find_runs([folder]), each_seed=True)[1:] if row[0].endswith(".toml")]
+
+
+def test_a_task_file_is_one_task_however_its_path_was_spelt(tmp_path):
+    files = [(path, "11") for path in ("/lab/reach.toml", "./reach.toml", "reach.toml", "../lab/reach.toml")]
+    assert seeds_by_task(tmp_path, files) == [("reach.toml", "0, 1, 2, 3")]
+
+
+def test_different_files_of_one_name_stay_apart(tmp_path):
+    files = [("a/reach.toml", "11"), ("b/reach.toml", "22"), ("reach.toml", "11"), ("./reach.toml", "22")]
+    assert seeds_by_task(tmp_path / "folders", files) == [("a/reach.toml", "0, 2"), ("b/reach.toml", "1, 3")]
+    files = [("reach.toml", "11"), ("./reach.toml", "22")]
+    assert seeds_by_task(tmp_path / "edited", files) == [("reach.toml", "0"), ("reach.toml", "1")]
+
+
+def test_other_inputs_have_one_spelling_too(tmp_path):
+    for seed, path in enumerate(("maze.json", "/lab/maze.json")):
+        fake_run(tmp_path / str(seed), about={"inputs": {path: "11"}}, env_kwargs={"map": path}, seed=seed)
+    assert [len(group) for group in group_seeds(find_runs([tmp_path]))["Task"].values()] == [2]
+
+
 def test_two_functions_are_two_tasks_and_a_notebook_shows_their_runs(tmp_path):
     runs = [
         train(lambda size=size: gym.make("toys:Point-v0", size=size), tmp_path / str(size), steps=48) for size in (2, 3)

@@ -14,6 +14,7 @@ from her.formats import config_file
 from her.policies.policy import FILE_NAME as POLICY_FILE
 from her.reports.recipes import recipe_names
 from her.reports.record import FINAL_FILE, Record, read_run
+from her.reports.spellings import with_one_spelling
 from her.tracking.metrics import FILE_NAME
 from her.tracking.metrics_reader import read_metrics
 
@@ -39,7 +40,7 @@ def find_runs(folders: Iterable[Any]) -> list[Record]:
 def group_seeds(runs: Sequence[Record]) -> Groups:
     """A seed that is there twice counts once."""
     by_task = collections.defaultdict(list)
-    for run in runs:
+    for run in with_one_spelling(runs):
         by_task[run.task].append(run)
     groups: Groups = {}
     for task, own in by_task.items():
