@@ -6,12 +6,12 @@ from typing import Any
 
 import mujoco
 import numpy as np
-import viser
 
 from her.envs.batch import reset, success_flag
 from her.envs.task import Task
 from her.policies.policy import Policy
 from her.reports.meshes import body_meshes
+from her.reports.private_server import private_server
 
 _GOAL_COLOUR, _START_COLOUR = (30, 200, 80), (230, 140, 30)
 
@@ -29,8 +29,7 @@ class Viewer:
         self._seen: Any = reset(task.env, 0)
         self._info: dict[str, Any] = {}
         self._held: dict[int, Any] = {}  # the handles of the objects that are being dragged, by their joints
-        self.server = server = viser.ViserServer(host="127.0.0.1", port=port, label="her", verbose=False)
-        server.gui.configure_theme(show_share_button=False, show_logo=False)
+        self.server = server = private_server(port)
 
         model = self._inner.model
         self._bodies = {
