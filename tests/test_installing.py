@@ -9,13 +9,18 @@ import tomllib
 import pytest
 from helpers import ROOT
 
+from her.run.about import read_about
+
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", "git", "clone"])
 def test_an_installed_copy_trains_and_has_its_policies(source, tmp_path):
     pip, target = [sys.executable, "-m", "pip", "--quiet"], tmp_path / "installed"
     package = f"git+file://{ROOT}"
+    if source == "clone":
+        package = tmp_path / "clone"
+        subprocess.run(["git", "clone", "--quiet", ROOT, package], check=True)
     if source == "wheel":
         subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT], check=True)
         (package,) = tmp_path.glob("*.whl")
@@ -24,13 +29,15 @@ def test_an_installed_copy_trains_and_has_its_policies(source, tmp_path):
 import her
 assert "installed" in her.__file__
 assert her.evaluate("FetchReach-v4", episodes=2)["success_rate"] == 1
-assert her.train(her.Config("FetchReach-v4", steps=200, eval_episodes=1)).steps == 200
+assert her.train(her.Config("FetchReach-v4", "run", steps=200, eval_episodes=1)).steps == 200
 """
     # Without site, the editable install's link to the checkout is not read.
     path = os.pathsep.join([str(target), *site.getsitepackages()])
     subprocess.run(
         [sys.executable, "-S", "-c", script], cwd=tmp_path, env=os.environ | {"PYTHONPATH": path}, check=True
     )
+    head = subprocess.check_output(["git", "-C", ROOT, "rev-parse", "HEAD"], text=True).strip()
+    assert read_about(tmp_path / "run")["commit"] == ("unknown" if source == "wheel" else head)
 
 
 def test_the_quick_tests_pass_on_the_lowest_versions(tmp_path):

@@ -8,6 +8,7 @@ from typing import Any
 
 from her.engine.device import processor_name
 from her.formats import storage
+from her.run.commit import UNKNOWN, commit
 
 ABOUT_FILE = "about.json"
 ABOUT_VERSION = 1
@@ -22,8 +23,11 @@ def read_about(folder: Path) -> dict[str, Any]:
 
 
 def write_about(folder: Path, **facts: Any) -> None:
-    """Adds facts, and this machine. A run that is resumed elsewhere then names both."""
-    about: dict[str, Any] = {"format_version": ABOUT_VERSION} | read_about(folder) | facts
+    """Adds facts, this machine and her's commit. A run that is resumed with another of either names both."""
+    before = read_about(folder)
+    commits = str(before.get("commit", UNKNOWN)).split("+") if before else []
+    about: dict[str, Any] = {"format_version": ABOUT_VERSION} | before | facts
+    about["commit"] = "+".join(dict.fromkeys([*commits, commit()]))
     machine = f"{processor_name()}, {os.cpu_count()} cores"
     about |= {"machines": sorted({*about.get("machines", []), machine}), "versions": storage.package_versions()}
     storage.write_atomically(folder / ABOUT_FILE, json.dumps(about, indent=1).encode() + b"\n")
