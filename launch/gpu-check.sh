@@ -8,7 +8,8 @@ PATH="$PWD/.venv/bin:$PATH"
 if [ ! -d .venv ] && [ -f offline.tar.xz ]; then
   folder=$(mktemp -d)
   trap 'rm -rf "$folder"' EXIT
-  python3 -m tarfile --filter data --extract offline.tar.xz "$folder"
+  # Python before 3.11.4 has no --filter, and 3.12 warns without it. The archive is our own.
+  python3 -W ignore::DeprecationWarning -m tarfile --extract offline.tar.xz "$folder"
   export PATH="$folder/mpich/bin:$PATH" PYTHONPATH="$PWD:$folder" MPI4PY_LIBMPI="$folder/mpich/lib/libmpi.so.12"
 fi
 python3 -m her.bench.gpu_check "$@"

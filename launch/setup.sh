@@ -23,6 +23,36 @@ list=$(IFS=,; echo "${extras[*]:-}")
 pip=(.venv/bin/pip install --no-compile --disable-pip-version-check)
 [ -t 2 ] || pip+=(--quiet) # progress bars are for a terminal
 
+# Prints the index whose torch runs on this driver and on every GPU, or nothing if the usual torch does.
+# From the CUDA support matrix in PyTorch's RELEASE.md:
+#   build   driver    compute capability
+#   usual   CUDA 13   7.5 to 12.0
+#   cu128   CUDA 12   7.5 to 12.0, up to torch 2.11
+#   cu126   CUDA 12   5.0 to 9.0
+cuda_index() {
+  local cuda capabilities oldest newest
+  cuda=$(nvidia-smi | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p')
+  if [ "${cuda:=13}" -lt 12 ]; then
+    echo "This GPU's driver has CUDA $cuda, and torch needs 12 or later. Update the driver, or set HER_TORCH to a CPU build." >&2
+    exit 2
+  fi
+  # 7.5 becomes 75. If no GPU gives its capability, the driver alone decides.
+  capabilities=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader | tr -d '. ' | grep -x '[0-9]\+' | sort -n) ||
+    capabilities=80
+  oldest=$(head -n 1 <<<"$capabilities")
+  newest=$(tail -n 1 <<<"$capabilities")
+  if ((oldest >= 75 && cuda >= 13)); then
+    return
+  elif ((oldest >= 50 && newest < 100)); then
+    echo cu126
+  elif ((oldest >= 75)); then
+    echo cu128
+  else
+    echo "No build of torch 2.11 or later runs on every GPU here. Set HER_TORCH to a CPU build, or to one for the GPU that you will use." >&2
+    exit 2
+  fi
+}
+
 install_torch() {
   if [ -n "${HER_TORCH:-}" ]; then
     # shellcheck disable=SC2086  # it may hold several words
@@ -33,14 +63,11 @@ install_torch() {
   local builds=("torch==$TESTED_TORCH" "torch>=2.11") size="about 200 MB"
   if [ "$(uname)" = Linux ] && nvidia-smi -L >/dev/null 2>&1; then
     size="about 3 GB, with CUDA for this machine's GPU"
-    local cuda
-    cuda=$(nvidia-smi | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p')
-    if [ "${cuda:-13}" -lt 12 ]; then
-      echo "This GPU's driver has CUDA $cuda, and torch needs 12 or later. Update the driver, or set HER_TORCH to a CPU build." >&2
-      exit 2
-    elif [ "$cuda" = 12 ]; then # the usual torch is built for CUDA 13, which this driver cannot run
-      echo "Fetching torch for CUDA 12, $size" >&2
-      "${pip[@]}" --index-url https://download.pytorch.org/whl/cu126 "torch>=2.11" && return
+    local index
+    index=$(cuda_index)
+    if [ -n "$index" ]; then
+      echo "Fetching torch's $index build, $size" >&2
+      "${pip[@]}" --index-url "https://download.pytorch.org/whl/$index" "torch>=2.11" && return
       echo "That build cannot be had. To name another, set HER_TORCH." >&2
       exit 2
     fi

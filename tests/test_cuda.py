@@ -1,6 +1,7 @@
 """The CUDA learner. The tests that are marked `gpu` need a real one."""
 
 import contextlib
+import json
 import os
 import shutil
 import subprocess
@@ -126,18 +127,66 @@ def test_a_gpu_that_torch_cannot_use_is_named(tmp_path, monkeypatch):
     assert "has an NVIDIA driver" in device.choose_device("auto", 0)[1]
 
 
-@pytest.mark.parametrize(("driver", "wanted"), [("13.0", "torch==2"), ("12.4", "/cu126 "), ("11.8", None)])
-def test_setup_installs_the_torch_that_fits_the_driver(driver, wanted, tmp_path):
-    shutil.copytree(ROOT / "launch", tmp_path / "launch")
-    tools = tmp_path / ".venv/bin"
-    tools.mkdir(parents=True)
-    scripts = {"nvidia-smi": f"echo '| CUDA Version: {driver} |'", "pip": '[ $1 = install ] && echo "$@"', "python": ""}
-    for name, script in (scripts | {"uname": "echo Linux"}).items():
-        (tools / name).write_text(f"#!/bin/sh\n{script}\n")
-        (tools / name).chmod(0o755)
-    environ = {"PATH": f"{tools}:{os.environ['PATH']}", "PYTHON": sys.executable}
-    job = subprocess.run([tmp_path / "launch/setup.sh"], env=environ, capture_output=True, text=True, check=False)
-    if wanted:
-        assert wanted in job.stdout.splitlines()[0]
+def test_the_gpu_check_records_any_error_and_goes_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(gpu_check.Check, "agreement", lambda self: len(5))
+    monkeypatch.setattr(gpu_check.Check, "training", lambda self, graphs: {"passed": True})
+    monkeypatch.setattr(gpu_check.Check, "resume", lambda self: {"passed": True})
+    monkeypatch.setattr(sys, "argv", ["gpu-check", "--out", str(tmp_path / "check.json")])
+    assert gpu_check.main() == 1
+    result = json.loads((tmp_path / "check.json").read_text())
+    assert [result[part]["passed"] for part in ("agreement", "eager", "graphs", "resume")] == [False, True, True, True]
+    assert "TypeError" in result["agreement"]["error"]
+
+
+def run_script(name, folder, tools, mocks):
+    """Runs a copy of a script of launch/, with shell scripts in the place of some programs."""
+    shutil.copytree(ROOT / "launch", folder / "launch")
+    (folder / tools).mkdir(parents=True)
+    for program, script in mocks.items():
+        (folder / tools / program).write_text(f"#!/bin/sh\n{script}\n")
+        (folder / tools / program).chmod(0o755)
+    environ = {"PATH": f"{folder / tools}:{os.environ['PATH']}", "PYTHON": sys.executable}
+    return subprocess.run([folder / "launch" / name], env=environ, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.parametrize(
+    ("driver", "capabilities", "wanted"),
+    [
+        ("13.0", "8.9", "torch==2"),
+        ("13.0", "7.5 12.0", "torch==2"),
+        ("13.0", "7.0", "/cu126 "),  # a V100
+        ("13.0", "9.0 6.1", "/cu126 "),
+        ("12.4", "8.6", "/cu126 "),
+        ("12.8", "12.0", "/cu128 "),  # an RTX 50
+        ("12.9", "10.0 8.0", "/cu128 "),
+        ("12.4", "N/A", "/cu126 "),
+        ("13.0", "N/A", "torch==2"),
+        ("11.8", "8.0", "Update the driver"),
+        ("13.0", "7.0 12.0", "No build of torch"),
+    ],
+)
+def test_setup_installs_the_torch_that_fits_the_driver_and_every_gpu(driver, capabilities, wanted, tmp_path):
+    smi = f"""case $1 in
+        --query-gpu=compute_cap) printf '%s\\n' {capabilities};;
+        *) echo '| CUDA Version: {driver} |';;
+    esac"""
+    mocks = {"nvidia-smi": smi, "pip": '[ $1 = install ] && echo "$@"', "python": "", "uname": "echo Linux"}
+    job = run_script("setup.sh", tmp_path, ".venv/bin", mocks)
+    if wanted[0].isupper():
+        assert (job.returncode, job.stdout, wanted in job.stderr) == (2, "", True)
     else:
-        assert (job.returncode, job.stdout, "Update the driver" in job.stderr) == (2, "", True)
+        assert wanted in job.stdout.splitlines()[0]
+
+
+def test_the_offline_check_unpacks_with_a_python_that_has_no_tar_filter(tmp_path):
+    (tmp_path / "packed").mkdir()
+    (tmp_path / "packed/mujoco.py").touch()
+    shutil.make_archive(tmp_path / "offline", "xztar", tmp_path / "packed")
+    # This refuses --filter as Python 3.11.2 does, and lists the unpacked files in place of the check.
+    python = f"""case $* in
+        *--filter*) exit 2;;
+        *gpu_check*) ls "${{PYTHONPATH#*:}}";;
+        *) exec {sys.executable} "$@";;
+    esac"""
+    job = run_script("gpu-check.sh", tmp_path, "bin", {"python3": python})
+    assert (job.returncode, job.stdout, job.stderr) == (0, "mujoco.py\n", "")

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -125,8 +126,10 @@ def main() -> int:
         for name, part in parts.items():
             try:
                 result[name] = part()
-            except (HerError, RuntimeError) as error:
+            except HerError as error:
                 result[name] = {"error": str(error), "passed": False}
+            except Exception as error:  # finding the unexpected is what this check is for
+                result[name] = {"error": repr(error), "traceback": traceback.format_exc(), "passed": False}
             verdict = "passed" if result[name]["passed"] else f"FAILED {result[name].get('error', '')}"
             remark = " (on the CPU, where nothing is captured)" if (name, options.device) == ("graphs", "cpu") else ""
             print(f"{name}: {verdict}{remark}", flush=True)

@@ -66,13 +66,20 @@ def _mpi() -> str:
     except subprocess.TimeoutExpired:
         output = "no answer in 60 s"
     if "ranks=2" not in output:
-        lines = [line for line in output.splitlines() if line.strip("- ")]
-        said = next((line.partition("InputError: ")[2] for line in lines if "InputError: " in line), None)
-        raise HerError(
-            f"{launcher} could not start two ranks on {library}: {said or ' '.join(lines[:3])} "
-            "Put the mpirun of that library first on PATH, as activating the virtual environment does."
-        )
+        raise HerError(f"{launcher} could not start two ranks on {library}: {_cause_and_remedy(output)}")
     return f"{launcher} starts two ranks on {library}{', CUDA-aware' if 'cuda=True' in output else ''}"
+
+
+def _cause_and_remedy(output: str) -> str:
+    if "allow-run-as-root" in output:
+        return (
+            "Open MPI refuses to run as root. Run as another user, or set OMPI_ALLOW_RUN_AS_ROOT=1 and "
+            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1."
+        )
+    lines = [line for line in output.splitlines() if line.strip("- ")]
+    if said := next((line.partition("InputError: ")[2] for line in lines if "InputError: " in line), None):
+        return f"{said} Put the mpirun of that library first on PATH, as activating the virtual environment does."
+    return f"{' '.join(lines[:3])} Run `mpirun -n 2 python -c 'from mpi4py import MPI'` to see all that it says."
 
 
 def _gpu() -> str:
