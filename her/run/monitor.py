@@ -15,6 +15,7 @@ from her.formats.storage import State
 from her.policies.policy import Policy
 from her.run.callback import Callback, Progress
 from her.run.starting import Started
+from her.run.tasks import recorded_period
 from her.tracking.display import Display
 from her.tracking.metrics import Row
 from her.tracking.outputs import Outputs
@@ -31,7 +32,7 @@ class Monitor:
         self._saved = run.record
         self._callback = callback
         self._zero_time = launched - run.record["seconds"]
-        self._period = settings.period or task.period
+        self._period = recorded_period(settings, task)
         self._episodes = (settings.eval_episodes or IN_RUN_EPISODES) if task.playable else 0
         self._warnings = Warnings(world, settings.steps)
         self._display: Display | None = None

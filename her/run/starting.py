@@ -24,7 +24,7 @@ from her.run.about import read_about, write_about
 from her.run.config import Config, is_from_run, known_settings, run_settings_in
 from her.run.folder import CONFIG, RunFolder
 from her.run.resolution import idle_warnings, implied_values, resolve
-from her.run.tasks import run_task
+from her.run.tasks import recorded_period, run_task, with_task_period
 from her.run.teachers import open_teachers
 from her.settings.fields import as_table
 from her.settings.run import RunSettings
@@ -46,7 +46,7 @@ def start(config: Config, world: Communicator, signals: StopSignals, stack: cont
 
     def read() -> tuple[dict[str, Any], tuple[State, State] | None, ObservationSpec | None]:
         if not config.resume:
-            given = implied_values(config.given) | config.given
+            given = _given(config)
             return given, None, _trained_on(given)
         stack.callback(RunFolder.reopen(config.resume).release)
         given, saved = resuming.stored_run(config, config.resume)
@@ -61,6 +61,12 @@ def start(config: Config, world: Communicator, signals: StopSignals, stack: cont
             trackers.require_installed(settings.track)
         stack.enter_context(thread_limit(settings.threads))
     task = run_task(settings, config.factory, trained_on, world, stack, world.broadcast(config.kept_task))
+    with world.together():
+        if "period" in _chosen(config) and settings.period not in (None, period := recorded_period(settings, task)):
+            raise InputError(
+                f"period = {settings.period} cannot hold, since this run steps {task.name} every {period} s. "
+                "Leave it out, or start a new run that gives the period only once."
+            )
     context, device = _context(settings, world)
     _warn_if_crowded(world, settings.threads)
     with world.together():
@@ -123,7 +129,7 @@ def check_config(config: Config) -> tuple[RunSettings, dict[str, str]]:
 
     Returns the run's settings, and the fingerprints of its code.
     """
-    given = implied_values(config.given) | config.given
+    given = _given(config)
     with contextlib.ExitStack() as stack:
         task = run_task(
             run_settings_in(given), config.factory, _trained_on(given), Communicator(), stack, config.kept_task
@@ -135,6 +141,12 @@ def check_config(config: Config) -> tuple[RunSettings, dict[str, str]]:
         if spec.part and plugins.is_name(given.get(name)):
             plugins.load(given[name], name)
     return settings, fingerprints.of_code(given, [task], config.factory)
+
+
+def _given(config: Config) -> dict[str, Any]:
+    """The settings of a new run."""
+    given = implied_values(config.given) | config.given
+    return with_task_period(given) if "period" in _chosen(config) else given
 
 
 def _trained_on(given: dict[str, Any]) -> ObservationSpec | None:

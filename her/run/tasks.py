@@ -2,6 +2,7 @@
 
 import contextlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,11 +11,24 @@ from her.engine.comm import Communicator
 from her.envs.source import Factory, Source
 from her.envs.task import Task
 from her.errors import InputError
+from her.formats.config_file import is_task_file
 from her.policies.observations import ObservationSpec
 from her.run.offline import recorded_task
 from her.settings.run import FACTORY, RunSettings
 
 TASK_SETTINGS = ("env", "env_kwargs", "wrapper", "max_episode_steps", "simulator", "copies", "period")
+
+
+def with_task_period(given: dict[str, Any]) -> dict[str, Any]:
+    """A task file can step at any period, so the run's `period` goes over the file's."""
+    if not (given.get("period") and is_task_file(given.get("env")) and not given.get("wrapper")):
+        return given
+    return given | {"env_kwargs": {"period": given["period"]} | given.get("env_kwargs", {})}
+
+
+def recorded_period(settings: RunSettings, task: Task) -> float | None:
+    """For the policy. On a task file it is the simulation's, since the arm's speeds hold only at that one."""
+    return task.period if is_task_file(settings.env) and not settings.wrapper else settings.period or task.period
 
 
 def open_task(
