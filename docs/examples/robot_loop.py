@@ -24,6 +24,7 @@ class SimulatedArm:
         return {name: self.data.joint(name).qpos[0] for name in names}
 
     def track(self, names):
+        """Each pose is (x, y, z, qw, qx, qy, qz), with w first, or a 4x4 matrix."""
         return {name: (*self.data.body(name).xpos, *self.data.body(name).xquat) for name in names}
 
     def send(self, targets):
@@ -40,6 +41,7 @@ def run_episode(controller, arm, goal, steps=50, sleep=time.sleep):
     controller.reset()
     for _ in itertools.islice(controller.policy.paced(sleep=sleep), steps):
         joints, objects = arm.read_joints(controller.joints), arm.track(controller.objects)
+        # A reading that cannot be true raises her.InputError. That ends the loop, and the arm holds its last targets.
         arm.send(controller.act(joints=joints, objects=objects, goals={name: goal}))
         arm.wait(controller.period)  # a real arm moves by itself, so leave this out
     return arm.track([name])[name][:3]

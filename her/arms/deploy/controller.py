@@ -1,27 +1,43 @@
 """Runs a policy that was trained on a task file, on a robot."""
 
+import copy
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from her.arms.deploy.checks import Checks
+from her.arms.deploy.fence import fenced
+from her.arms.deploy.readings import read_goals, read_robot
 from her.arms.task.control import Control, Gripper, Layout, Readings
 from her.errors import InputError
 from her.policies.loading import load_policy
 from her.policies.policy import Policy
 
 _ONLY = np.arange(1)
-_PLAUSIBLE = 10  # times the workspace's diagonal
-_JOINT_MARGIN = 0.5  # as a share of the joint's range
+_TIPPING_SECONDS = 0.5  # a tilt that lasts longer is no object that is tipping over
+
+
+class _Episode(NamedTuple):
+    """All that one call leaves for the next, apart from the policy's memory."""
+
+    control: Control
+    starts: dict[str, np.ndarray]  # the goals of the objects that must stay
+    tilted: np.ndarray  # for each object, the seconds for which its quaternion has seemed to have w last
 
 
 class Controller:
-    """Turns measured joints, objects and goals into actuator targets. It needs MuJoCo, but neither torch nor MPI."""
+    """Turns measured joints, objects and goals into actuator targets. It needs MuJoCo, but neither torch nor MPI.
+
+    Whatever the calls, each target is within its limits and its speed, stays near its measured joint, and keeps the
+    effector in the workspace or brings it nearer. Otherwise the call raises and changes nothing.
+    """
 
     def __init__(self, policy: Policy | str | os.PathLike[str], *, actor: Any = None) -> None:
         policy = getattr(policy, "policy", policy)  # what `her.train` returns stands for its last policy
-        self.policy = policy if isinstance(policy, Policy) else load_policy(policy, actor=actor)
+        # A copy, so that nothing else writes to its memory.
+        self.policy = copy.deepcopy(policy) if isinstance(policy, Policy) else load_policy(policy, actor=actor)
         origin = self.policy.origin
         if "arm" not in origin or origin.get("wrapper"):
             raise InputError(
@@ -31,7 +47,9 @@ class Controller:
         arm = origin["arm"]
         self._layout = layout = Layout(**arm | {"gripper": arm["gripper"] and Gripper(**arm["gripper"])})
         self._control = Control(layout, 1)
-        self.period = layout.period
+        self._checks = Checks(self._control)
+        # The speeds hold only at the period of the simulation, so `policy.paced()` must keep to that one.
+        self.period = origin["period"] = layout.period
         self.joints = [*layout.joints, *([layout.gripper.joint] if layout.gripper else [])]
         self.objects = list(layout.objects)
         self.actuators = [*self._control.actuators, *layout.held]
@@ -40,57 +58,58 @@ class Controller:
     def reset(self) -> None:
         """Call it when an episode starts. The next targets then start from the measured joints."""
         self.policy.reset()
-        self._starts: dict[str, np.ndarray] | None = None
+        self._episode: _Episode | None = None
 
     def act(
         self, joints: Mapping[str, Any], objects: Mapping[str, Any] | None = None, goals: Any = None
     ) -> dict[str, float]:
-        """Call it once every `period` seconds. A call that is refused changes nothing."""
-        layout, control = self._layout, self._control
-        angles = np.array([_reading(joints, name, "joints", ()) for name in self.joints])
-        poses = np.array([_reading(objects, name, "objects", (7,)) for name in layout.objects]).reshape(-1, 7)
-        given = goals if isinstance(goals, Mapping) else {}
-        names = layout.objects or [layout.effector]
-        wanted = [name for name in names if name in given or name not in (*layout.bases, *layout.staying)]
-        places = {name: _reading(goals, name, "goals", (3,)) for name in wanted}
-        self._require_plausible(angles, poses, places)
-        poses[:, 3:] /= np.linalg.norm(poses[:, 3:], axis=1, keepdims=True)
-        readings = Readings(angles[None, : len(layout.joints)], angles[None, len(layout.joints) :], poses[None])
-        if self._starts is None:
-            control.begin(_ONLY, readings)
-            self._starts = {name: poses[layout.objects.index(name), :3] for name in layout.staying}
+        """Call it once every `period` seconds. A call that raises changes nothing."""
+        readings, places = read_robot(self._layout, joints, objects), read_goals(self._layout, goals)
+        self._checks.require_possible(readings)
+        self._checks.require_reachable(places)
+        episode, afresh = self._continued(readings)
+        untouched = copy.deepcopy(self.policy)
+        try:
+            if afresh:
+                self.policy.reset()
+            targets = self._targets(episode, readings, places)
+        except BaseException:
+            self.policy = untouched
+            raise
+        self._episode = episode
+        return targets
+
+    def _targets(self, episode: _Episode, readings: Readings, places: dict[str, np.ndarray]) -> dict[str, float]:
+        control = episode.control
         (observation,), (achieved,) = control.observe(_ONLY, readings)
-        goal = control.stacked(self._starts | places)
-        action = self.policy.act({"observation": observation, "achieved_goal": achieved, "desired_goal": goal})
-        return dict(zip(control.actuators, control.targets(_ONLY, action[None])[0].tolist(), strict=True)) | layout.held
+        goal = control.stacked(episode.starts | places)
+        actions = self.policy.act({"observation": observation, "achieved_goal": achieved, "desired_goal": goal})[None]
+        if not np.isfinite(actions).all():
+            raise InputError(f"The policy gave the action {actions[0].tolist()}, so there are no targets. Retrain it.")
+        targets = control.command(_ONLY, fenced(control, _ONLY, control.next_joints(_ONLY, actions)), actions)
+        return dict(zip(control.actuators, targets[0].tolist(), strict=True)) | self._layout.held
 
-    def _require_plausible(self, angles: np.ndarray, poses: np.ndarray, goals: dict[str, np.ndarray]) -> None:
-        """Degrees and millimetres would otherwise drive the arm, in silence."""
-        layout = self._layout
-        for name, angle, (low, high) in zip(layout.joints, angles, layout.limits, strict=False):
-            if not low - _JOINT_MARGIN * (high - low) < angle < high + _JOINT_MARGIN * (high - low):
-                raise InputError(
-                    f"The joint {name} reads {angle:g}, far outside its range of {low:.3g} to {high:.3g}. "
-                    "Give radians or metres, from the model's zero."
-                )
-        low, high = np.array(layout.workspace)
-        for name, pose in [*zip(layout.objects, poses, strict=True), *goals.items()]:
-            if np.linalg.norm(pose[:3] - (low + high) / 2) > _PLAUSIBLE * np.linalg.norm(high - low):
-                raise InputError(
-                    f"{pose[:3].tolist()} for {name} is far from the arm. Give metres, in the model's frame."
-                )
-            if len(pose) == 7 and not 0.9 < np.linalg.norm(pose[3:]) < 1.1:
-                raise InputError(f"{name}'s pose must end in a unit quaternion, (qw, qx, qy, qz).")
+    def _continued(self, readings: Readings) -> tuple[_Episode, bool]:
+        """A copy of the episode that is ready for these readings, and whether it starts afresh with them."""
+        layout, checks, last = self._layout, self._checks, self._episode
+        control = (last.control if last else self._control).copy()
+        if not last:
+            self._refuse_tilts(checks.tilted(readings, swapped_only=False))
+            control.begin(_ONLY, readings)
+        else:
+            checks.require_following(control, readings)
+            if not checks.objects_jumped(control, readings):
+                tilted = checks.tilted(readings, swapped_only=True) * (last.tilted + self.period)
+                self._refuse_tilts(tilted > max(_TIPPING_SECONDS, self.period))
+                return _Episode(control, last.starts, tilted), False
+            # The objects were set up anew. The arm was not, so its targets go on from where they are.
+            control.places[0, 1:] = readings.objects[0, :, :3]
+        starts = {name: readings.objects[0, layout.objects.index(name), :3] for name in layout.staying}
+        return _Episode(control, starts, np.zeros(len(layout.objects))), True
 
-
-def _reading(table: Any, name: str, kind: str, shape: tuple[int, ...]) -> np.ndarray:
-    if not isinstance(table, Mapping) or name not in table:
-        raise InputError(f"{kind} lacks {name}, so there are no targets. Pass it as {kind}={{{name!r}: ...}}.")
-    wanted = {(): "one finite number", (3,): "(x, y, z), all finite", (7,): "(x, y, z, qw, qx, qy, qz), all finite"}
-    try:
-        value = np.array(table[name], float).reshape(shape)
-        if np.isfinite(value).all():
-            return value
-    except (TypeError, ValueError):
-        pass
-    raise InputError(f"{kind}[{name!r}] must be {wanted[shape]}, not {table[name]!r:.100}.")
+    def _refuse_tilts(self, tilted: np.ndarray) -> None:
+        if tilted.any():
+            raise InputError(
+                f"{self.objects[tilted.argmax()]} reads as lying in a tilt that it cannot rest in. Give its quaternion "
+                "with w first, as (qw, qx, qy, qz): ROS and SciPy put w last. Otherwise check the tracker's frame."
+            )

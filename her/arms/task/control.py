@@ -1,7 +1,8 @@
 """From a robot's readings to an observation, and from an action to its targets. Training and a robot both use this."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+import copy
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -40,6 +41,10 @@ class Layout:
     objects: list[str]
     bases: dict[str, tuple[str, float]]  # for an object that goes on another: that one, and the height between them
     staying: list[str]  # the objects whose goal is where they start
+    # The rest serves only to check a robot's readings. What is not known is checked more loosely.
+    opening: float | None = None  # the share of the gripper's travel that `gripper` spans
+    table: float | None = None  # its height
+    hulls: dict[str, list[list[float]]] = field(default_factory=dict)  # of the objects; see model/resting.py
 
 
 class Readings(NamedTuple):
@@ -58,17 +63,26 @@ class Control:
         self.chain = Chain(layout.chain, layout.limits)
         self.action_size = (len(layout.joints) if layout.by_joints else 3) + bool(layout.gripper)
         self.actuators = [*layout.actuators, *([layout.gripper.actuator] if layout.gripper else [])]
+        self.joint_step = layout.joint_speed * layout.period  # the most that a joint's target moves at a time
+        self.effector_step = layout.speed * layout.period  # likewise for the effector, along each axis
+        self.lead = _LEAD_PERIODS * self.joint_step
         self._ready = np.array(layout.ready)
         axes = self.chain.linearised(self._ready[None])[1][0]
         self._directions = np.eye(3), axes.T / 2  # half of the sum of the axes' cross products is the turn
-        self._joints, self._targets = np.zeros((2, width, len(layout.joints)))  # as measured, and as commanded
+        self.measured, self.commanded = np.zeros((2, width, len(layout.joints)))  # the joints' latest positions
         self._opening = np.zeros((width, 1))  # commanded, from 0 to 1
-        self._places = np.zeros((width, 1 + len(layout.objects), 3))  # of the effector and the objects
+        self.places = np.zeros((width, 1 + len(layout.objects), 3))  # of the effector and the objects
+
+    def copy(self) -> Self:
+        """One that goes on from here without changing this one."""
+        other = copy.copy(self)
+        vars(other).update({name: value.copy() for name, value in vars(self).items() if isinstance(value, np.ndarray)})
+        return other
 
     def begin(self, rows: np.ndarray, readings: Readings) -> None:
         """An episode's first readings. `observe` must get them too."""
-        self._targets[rows] = readings.joints.clip(self.chain.low, self.chain.high)
-        self._places[rows] = self._located(readings)
+        self.commanded[rows] = readings.joints.clip(self.chain.low, self.chain.high)
+        self.places[rows] = self._located(readings)
         if self.layout.gripper:
             self._opening[rows] = self._measured_opening(readings).clip(0, 1)
 
@@ -76,8 +90,8 @@ class Control:
         """The observations, which begin with the effector's position, and the achieved goals."""
         count = len(rows)
         places = self._located(readings)
-        targets = self._targets[rows]
-        parts = [places, places - self._places[rows], self.chain.positions(targets) - places[:, 0]]
+        targets = self.commanded[rows]
+        parts = [places, places - self.places[rows], self.chain.positions(targets) - places[:, 0]]
         if self.layout.by_joints:
             parts += [readings.joints, targets - readings.joints]
         if self.layout.gripper:
@@ -85,7 +99,7 @@ class Control:
         # The first two columns of each object's rotation matrix, which q and -q share.
         w, x, y, z = np.moveaxis(readings.objects[:, :, 3:], 2, 0)
         parts += [0.5 - y * y - z * z, x * y + w * z, x * z - w * y, x * y - w * z, 0.5 - x * x - z * z, y * z + w * x]
-        self._joints[rows], self._places[rows] = readings.joints, places
+        self.measured[rows], self.places[rows] = readings.joints, places
         achieved = places[:, 1:] if self.layout.objects else places
         return np.concatenate([part.reshape(count, -1) for part in parts], 1), achieved.reshape(count, -1)
 
@@ -97,29 +111,43 @@ class Control:
 
     def targets(self, rows: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """For `actuators`, from actions in [-1, 1]. They move at a bounded speed, and stay within every limit."""
-        layout, chain = self.layout, self.chain
+        return self.command(rows, self.next_joints(rows, actions), actions)
+
+    def next_joints(self, rows: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """Where the actions lead the joints' targets."""
+        layout, chain, most = self.layout, self.chain, self.joint_step
         actions = actions.clip(-1, 1)
-        most = layout.joint_speed * layout.period
-        before, measured = self._targets[rows], self._joints[rows]
-        joints = before
+        joints = before = self.commanded[rows]
         if layout.by_joints:
             joints = (before + most * actions[:, : len(layout.joints)]).clip(chain.low, chain.high)
         point = chain.positions(before)
-        move = chain.positions(joints) - point if layout.by_joints else layout.speed * layout.period * actions[:, :3]
-        wanted = (point + move).clip(*layout.workspace)
-        wanted = point + shortened(wanted - point, layout.speed * layout.period)
+        move = chain.positions(joints) - point if layout.by_joints else self.effector_step * actions[:, :3]
+        wanted = self.next_point(point, point + move)
         if not layout.by_joints:
             joints = chain.step_to(joints, wanted, self._directions, self._ready, most)
-        joints = chain.step_to(joints, wanted, most=most)
-        joints = joints.clip(measured - _LEAD_PERIODS * most, measured + _LEAD_PERIODS * most)
-        joints = before + shortened(joints - before, most)
+        return self.limited(rows, point, chain.step_to(joints, wanted, most=most))
+
+    def next_point(self, point: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """One step of the effector, towards the place in the workspace that is nearest to `wanted`."""
+        return point + shortened(wanted.clip(*self.layout.workspace) - point, self.effector_step)
+
+    def limited(self, rows: np.ndarray, point: np.ndarray, joints: np.ndarray) -> np.ndarray:
+        """As far towards `joints` as the lead, the speeds and the limits allow. `point` is the effector's target."""
+        before, measured = self.commanded[rows], self.measured[rows]
+        joints = joints.clip(measured - self.lead, measured + self.lead)
+        joints = before + shortened(joints - before, self.joint_step)
         # One step of inverse kinematics leaves an error, which must not add to the speed.
-        excess = np.abs(chain.positions(joints) - point).max(1, keepdims=True) / (layout.speed * layout.period)
-        self._targets[rows] = joints = (before + (joints - before) / np.maximum(excess, 1)).clip(chain.low, chain.high)
+        excess = np.abs(self.chain.positions(joints) - point).max(1, keepdims=True) / self.effector_step
+        return (before + (joints - before) / np.maximum(excess, 1)).clip(self.chain.low, self.chain.high)
+
+    def command(self, rows: np.ndarray, joints: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """Takes `joints` as the joints' targets, moves the gripper's by the actions, and gives the actuators'."""
+        layout = self.layout
+        self.commanded[rows] = joints
         targets = joints * layout.ratios
         if not layout.gripper:
             return targets
-        change = (actions[:, -1:] + 1) / 2 - self._opening[rows]
+        change = (actions[:, -1:].clip(-1, 1) + 1) / 2 - self._opening[rows]
         self._opening[rows] += change.clip(-1 / _GRIPPER_PERIODS, 1 / _GRIPPER_PERIODS)
         closed, opened = layout.gripper.targets
         return np.concatenate([targets, closed + (opened - closed) * self._opening[rows].clip(0, 1)], 1)
