@@ -39,10 +39,10 @@ class Checks:
     def require_possible(self, readings: Readings) -> None:
         """What holds for any one set of readings."""
         layout = self._layout
-        for name, angle, limits, slack in zip(
+        for name, angle, (low, high), slack in zip(
             layout.joints, readings.joints[0], layout.limits, self._joint_slack, strict=True
         ):
-            _require_in_range(name, angle, *limits, slack)
+            _require_in_range(name, angle, low, high, slack)
         if layout.gripper:
             closed, opened = layout.gripper.positions
             travel = (opened - closed) / (layout.opening or _LEAST_OPENING)

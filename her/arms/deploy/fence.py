@@ -18,9 +18,10 @@ def fenced(control: Control, rows: np.ndarray, joints: np.ndarray) -> np.ndarray
     """One robot's next `joints` if they are safe, or else a step along the fence, a step inwards, or no step."""
     chain, before = control.chain, control.commanded[rows]
     point = chain.positions(before)
+    low, high = control.layout.workspace
 
     def outside(place: np.ndarray) -> np.ndarray:
-        return np.abs(place - place.clip(*control.layout.workspace))
+        return np.abs(place - place.clip(low, high))
 
     def is_safe(place: np.ndarray) -> bool:
         old, new = outside(point), outside(place)

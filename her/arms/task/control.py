@@ -129,7 +129,8 @@ class Control:
 
     def next_point(self, point: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         """One step of the effector, towards the place in the workspace that is nearest to `wanted`."""
-        return point + shortened(wanted.clip(*self.layout.workspace) - point, self.effector_step)
+        low, high = self.layout.workspace
+        return point + shortened(wanted.clip(low, high) - point, self.effector_step)
 
     def limited(self, rows: np.ndarray, point: np.ndarray, joints: np.ndarray) -> np.ndarray:
         """As far towards `joints` as the lead, the speeds and the limits allow. `point` is the effector's target."""
