@@ -17,6 +17,8 @@ import sys
 from pathlib import Path
 from statistics import median
 
+from PIL import Image
+
 import her
 from her import algos
 from her.reports.figures import Picture, save_figure
@@ -125,5 +127,7 @@ if __name__ == "__main__":
         page.write_text(generated(page.read_text()))
     if "--figures" in sys.argv:
         for name, patterns in FIGURES.items():
-            her.plot(folders(patterns.split()), out=ROOT / f"assets/{name}.png")
+            her.plot(folders(patterns.split()), out=(file := ROOT / f"assets/{name}.png"))
+            # With a palette, a plot takes a quarter of the space in the repository.
+            Image.open(file).convert("RGB").quantize(method=Image.Quantize.FASTOCTREE).save(file, optimize=True)
         save_figure(bit_flip_figure(), ROOT / "assets/bit-flip.png")
