@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Read when the maths libraries load: otherwise every rank starts a thread for every core.
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(name, "1")
-    if argv is None:  # the process is ours
+    if argv is None:  # run as a command, and not called from Python
         _reserve_standard_output()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a terminal may lack the characters of a label or a path

@@ -37,7 +37,7 @@ def train_with(read_flags: Callable[[], Config]) -> None:
         config = ranks.on_rank_0(read)
     if config is None:
         return
-    with contextlib.redirect_stdout(sys.stderr):  # what a task prints is no result
+    with contextlib.redirect_stdout(sys.stderr):  # a task that prints must not spoil the result
         run = train_since(config, cli.LAUNCHED)
     if run.metrics:
         last = run.metrics[-1]

@@ -102,7 +102,7 @@ def with_own_first_goals(episodes: list[Episode]) -> list[Episode]:
     Minari cuts a continuing task into episodes by repeating the last observation, as in D4RL's point mazes.
     """
     goals = [one.observations["desired_goal"] for one in episodes if "desired_goal" in one.observations]
-    # The last row is left out, since it may show the next goal. One step cannot tell a stale goal from that.
+    # The last row is left out, since it may show the next goal. One-step episodes are too short to judge.
     stale = [(rows[0] != rows[1]).any() and (rows[1:-1] == rows[1]).all() for rows in goals[1:] if len(rows) > 2]
     if sum(stale) <= len(stale) / 2:
         return episodes

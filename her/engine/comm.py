@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class Communicator:
-    """One process alone. `her.engine.mpi` overrides the collectives for several."""
+    """The collectives of a job with one rank. `her.engine.mpi` overrides them for several ranks."""
 
     rank = 0
     size = 1
@@ -37,7 +37,7 @@ class Communicator:
         return [value]
 
     def use_device_memory(self, wanted: bool | None, has_gpu: bool) -> None:
-        """Agrees whether `mean_` hands GPU memory to MPI. None leaves it to what the library vouches for."""
+        """Decides on all ranks whether `mean_` gives GPU memory to MPI. With None, the MPI library is asked."""
 
     def first(self, count: int) -> "Communicator":
         """The first `count` ranks as a group. The others get a group of their own."""
@@ -52,7 +52,7 @@ class Communicator:
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
-        """Raises on every rank a HerError that any rank meets, at their next collective or at the block's end."""
+        """If one rank raises a HerError in this block, all raise it, at their next collective or at the end."""
         own: HerError | None = None
         try:
             yield
@@ -61,7 +61,7 @@ class Communicator:
         self._meet(own)
 
     def on_rank_0(self, work: Callable[[], T]) -> T:
-        """Every rank gets the result. Other hosts may not see a file, and their processors may round differently."""
+        """Runs on rank 0 and shares the result, since other hosts may lack a file or round differently."""
         with self.together():
             result: Any = work() if self.rank == 0 else None
         return self.broadcast(result)

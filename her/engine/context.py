@@ -39,7 +39,7 @@ class Context:
         return max((self.budget - steps) / self.collectors, 1)
 
     def episodes_left(self, steps: int, wanted: int, horizon: int) -> int:
-        """As many of the wanted episodes as pass the budget by less than one, but some for every learner."""
+        """How many episodes to play, so as to overshoot the budget by less than one and give every learner some."""
         return math.ceil(min(wanted, max(self.steps_left(steps) / horizon, self.learners / self.collectors)))
 
     @property

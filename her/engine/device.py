@@ -25,7 +25,7 @@ def choose_device(wanted: str, local_rank: int) -> tuple[torch.device, str]:
         device = torch.device("cuda", local_rank % torch.cuda.device_count())
         try:
             torch.cuda.set_device(device)
-            # A GPU is visible even if this torch has no kernels for it.
+            # torch lists a GPU even if this build has no kernels for it, so one is tried.
             torch.ones(2, 2, device=device).mm(torch.ones(2, 2, device=device)).sum().item()
             return device, f"{device} ({'auto: ' if wanted == 'auto' else ''}{torch.cuda.get_device_name(device)})"
         except RuntimeError as error:
@@ -43,7 +43,7 @@ def choose_device(wanted: str, local_rank: int) -> tuple[torch.device, str]:
 
 
 def gpu_identity(device: torch.device) -> str | None:
-    """The same for ranks that share a GPU, even if each sees its own as number 0."""
+    """An id that is equal for ranks that share a GPU, even if each calls its GPU number 0."""
     return str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
 
 
@@ -60,7 +60,7 @@ def thread_limit(threads: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def denormals_flushed() -> Iterator[None]:
-    """Adam's moments for dead units decay into denormals, which are slow. Physics stays outside this."""
+    """Rounds denormal floats to 0. They are slow, and Adam's moments decay into them. Keep physics outside."""
     torch.set_flush_denormal(True)
     try:
         yield

@@ -22,8 +22,8 @@ class FlatParameters:
         for parameter in (parameter for module in modules for parameter in module.parameters()):
             span = slice(start, start + parameter.numel())
             view = self.values[span].view(parameter.shape).copy_(parameter.detach())
-            # The object stays, so tied weights stay tied.
-            if view.is_meta:  # which `data` cannot take
+            # The Parameter object is kept, so that weights shared by two layers stay shared.
+            if view.is_meta:  # a meta tensor cannot be assigned to `data`
                 torch.utils.swap_tensors(parameter, nn.Parameter(view, parameter.requires_grad))
             else:
                 parameter.data = view

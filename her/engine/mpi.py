@@ -48,7 +48,7 @@ def library_name() -> str:
 def join(launched_several: bool) -> Communicator:
     """Starts MPI."""
     mpi = library()
-    # Some mismatched pairs crash inside MPI_Init, so the plain case is caught before it.
+    # A launcher from another MPI library can crash MPI_Init, so the common case is refused first.
     if "OMPI_COMM_WORLD_SIZE" in os.environ and mpi.get_vendor()[0] != "Open MPI":
         raise InputError(f"Open MPI's mpirun started this job, but Python loads {library_name()}. {_REMEDY}")
     if not mpi.Is_initialized():
@@ -64,7 +64,7 @@ def join(launched_several: bool) -> Communicator:
 
 
 def cuda_aware() -> bool:
-    """Whether the library, once started, vouches that it takes GPU pointers."""
+    """Whether the library, once started, reports that it takes GPU pointers."""
     vendor, version = library().get_vendor()
     if vendor == "Open MPI" and version[0] < 5:  # its answer tells how it was compiled, not whether CUDA works
         return False
@@ -73,7 +73,7 @@ def cuda_aware() -> bool:
 
 
 def _wait(request: Any) -> None:
-    """MPI's own waits spin, which starves the rank being waited for when cores are shared."""
+    """MPI's own waits keep a core busy, which slows the awaited rank if the two share that core."""
     start = time.perf_counter()
     while not request.Test():
         if time.perf_counter() - start < 0.02:
@@ -92,7 +92,7 @@ def _waiting() -> Iterator[None]:
 
 
 class MpiCommunicator(Communicator):
-    """Every collective begins with `_meet`, so a rank that has failed finds the others wherever they wait."""
+    """Every collective begins with `_meet`, so a failed rank can pass on its error wherever the others wait."""
 
     def __init__(self, comm: Any) -> None:
         self._mpi = library()
@@ -109,7 +109,7 @@ class MpiCommunicator(Communicator):
         self._shared_error: HerError | None = None  # the latest that all these ranks raised
 
     def use_device_memory(self, wanted: bool | None, has_gpu: bool) -> None:
-        # All or none: a blocking and a non-blocking allreduce never match.
+        # All ranks must choose alike, since MPI cannot pair a blocking allreduce with a non-blocking one.
         self._device_memory = all(self.allgather(has_gpu and (cuda_aware() if wanted is None else wanted)))
 
     def mean_(self, tensor: "torch.Tensor") -> None:

@@ -12,7 +12,7 @@ def launched_size(environ: Any = os.environ) -> int | None:
     """How many processes a launcher says it started: None without a launcher, 0 if it doesn't say."""
     # SLURM_NTASKS is left out: a batch script has it too, and runs as one process.
     names = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"]
-    # So does the shell of `srun --pty`, even with PMIx's variables. A step started from that shell has no terminal.
+    # The shell of `srun --pty` is one process too. The steps that it starts lack SLURM_PTY_PORT.
     in_shell = "SLURM_PTY_PORT" in environ and environ.get("SLURM_PROCID") == "0"
     if not in_shell:
         names.append("SLURM_STEP_NUM_TASKS")

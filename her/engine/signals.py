@@ -18,8 +18,8 @@ from her.errors import Interrupted
 
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 _IMPATIENCE = 2.0  # seconds; launchers may deliver one signal twice
-_STUCK_SECONDS = 20.0  # in one call to the task, before the user is told
-_GRACE_SECONDS = 5.0  # that such a call gets once a stop is wanted
+_STUCK_SECONDS = 20.0  # one call to the task may take this long before the user is told
+_GRACE_SECONDS = 5.0  # a stuck call gets this much longer after a stop signal
 _POLL_SECONDS = 0.5
 
 
@@ -50,7 +50,7 @@ class StopSignals:
         self._before: dict[int, Any] = {}
         self._thread_id = threading.get_ident()
         self._done = False
-        # A handler waits for Python code to run, but this socket hears of a signal even inside C code.
+        # Python runs a handler only between its own instructions. This socket gets the signal even during C code.
         self._heard, self._wakeup = socket.socketpair()
         self._watchdog = threading.Thread(target=self._watch, daemon=True)
 
@@ -93,7 +93,7 @@ class StopSignals:
             now = time.monotonic()
             calling = Calls.since
             waiting = self._world.waiting_since
-            # A slow task is not a stuck one, so the limits grow with the longest call that has returned.
+            # The limits grow with the longest call that has returned, so that a slow task is not taken for stuck.
             if calling and stop and now - calling > max(_GRACE_SECONDS, 3 * Calls.longest):
                 ending = f"Stopped by {signal.Signals(stop).name}. The last checkpoint is whole, and --resume takes it."
                 print(f"{self._stuck(now - calling)}{ending}", file=sys.stderr, flush=True)

@@ -101,7 +101,7 @@ class Paced(gym.Wrapper):
 def reset(env: gym.Env, seed: int) -> Any:
     """The first observation of the episode that follows from this seed."""
     seed_global_generators(seed)
-    # For a reset that does not pass its seed on. This is the generator that the seed would give.
+    # Some tasks' reset ignores its seed, so np_random is set to the generator that the seed would give.
     env.unwrapped.np_random = np.random.default_rng(seed)
     upstream.forget_last_episode(env.unwrapped)
     try:
@@ -116,7 +116,7 @@ def reset(env: gym.Env, seed: int) -> Any:
 
 
 def seed_global_generators(seed: int) -> None:
-    """Many tasks draw from them, and an episode must follow from its seed."""
+    """Many tasks draw from Python's or NumPy's global generator, and a seed must still fix the episode."""
     random.seed(seed)
     np.random.seed(seed)
 

@@ -19,7 +19,7 @@ def require(
     images: bool = False,
     team: bool = False,
 ) -> None:
-    """Refuses a task that `who` cannot take. `goals` and `team` are needs; `images` is a permission."""
+    """Refuses a task that `who` cannot take. `goals` and `team` require those; `images` only allows them."""
     name = task.name
     discrete = task.action_spec.discrete
     if task.is_team and not team:

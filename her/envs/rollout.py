@@ -33,7 +33,7 @@ class Episode:
 
     @property
     def ends(self) -> np.ndarray:
-        """[T]: whether nothing follows the step. At a time limit something would."""
+        """[T]: whether the step is terminal. A time limit does not make it so."""
         return np.append(np.zeros(len(self) - 1, bool), self.terminated)
 
     def matches(self, other: "Episode", tolerance: float = 0) -> bool:
@@ -46,7 +46,7 @@ class Episode:
 
 @dataclass
 class Lockstep:
-    """Tells a chooser where the episodes are, and may cut them short."""
+    """The progress of episodes that run side by side. The code that chooses actions can read it, and end them."""
 
     most_steps: float = math.inf  # for the episodes that run side by side, together
     running: np.ndarray = field(default_factory=lambda: np.arange(0))

@@ -67,7 +67,7 @@ def task_observation_spec(env: gym.Env, name: str, images: bool, trained_on: Obs
 
 
 def _camera_spec(space: Any, name: str) -> ObservationSpec:
-    """The readings repeat some of the observation's columns, so they stay a part of their own."""
+    """The readings repeat some of the observation's columns, so they are kept apart from it."""
     rest = spaces.Dict({key: part for key, part in space.items() if key in GOAL_KEYS or not _is_vector(part)})
     spec = _goal_spec(rest, name, frames=0, with_images=True)
     if READINGS not in space.keys() or not spec.images or spec.sources:  # noqa: SIM118 (`in` asks for a sample)
@@ -127,7 +127,7 @@ def _goal_spec(space: spaces.Dict, name: str, frames: int, with_images: bool) ->
             f"{name}'s achieved_goal has shape {shapes[0]} and its desired_goal {shapes[1]}. "
             "Hindsight puts one in the place of the other: give them the same shape and type."
         )
-    # One goal takes the other's place, so both must be encoded alike, and as the achieved goal allows.
+    # Hindsight puts an achieved goal in the desired goal's place, so both get the achieved goal's encoding.
     entries["desired_goal"] = tuple(one._replace(path=("desired_goal", *one.path[1:])) for one in entries[GOAL_KEYS[1]])
     shapes_by_key = {}
     sources = {}

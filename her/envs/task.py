@@ -48,7 +48,7 @@ class Task:
         self.recorded: list[Episode] = []  # if a run learns from these and not from the task
         self.recorded_as_stored: list[Episode] = []  # the same, before any mending
         self.unscored: str | None = None  # why recordings cannot be given new goals, if they cannot
-        self.env: Any = source.make()  # answers questions about the task
+        self.env: Any = source.make()  # the instance that is inspected and checked
         self.camera = layer_of(self.env, Camera)
         if self.camera and not images:
             raise InputError("Only ddpg-her, td3, sac and tqc learn from a camera. Choose one, or leave out --camera.")
@@ -144,7 +144,7 @@ class Task:
         self.env = env
         self.copies = copies
         self.single: BatchedEnv = self.one_instance(env)  # for checks
-        # Training and evaluation get other instances unless those are scarce, so that checks leave no trace in them.
+        # Unless `copies` limits them, training and evaluation get new instances, which no check has touched.
         width = copies or (_LIGHT_WIDTH if self._light else _STOCK_WIDTH)
         self._stock = StockEnvs(self._another, width, self.observation_spec, env if copies else None)
         self.envs: BatchedEnv = self._stock
@@ -158,7 +158,7 @@ class Task:
         return env
 
     def _try_simulator(self, stock: bool) -> None:
-        """The robot's own stepping and rewards apply only if they agree with the task as it is installed."""
+        """Uses her's batched simulator and rewards, but only if they agree with the installed task."""
         assert self.robot
         options = self.env.unwrapped.model.opt
         flags = options.disableflags

@@ -76,7 +76,7 @@ def carries_state(task: Any) -> bool:
 
 
 def obstacle_to_copies(task: Any) -> str | None:
-    """Why the task bears only one instance, as a real robot, a window or a shared physics client does; or None."""
+    """Why only one instance of the task can be open, as with a real robot or a shared physics client; or None."""
     seeds = episode_seeds(2, 0, Purpose.CHECK)
     action = task.random_chooser(0)({})
 
@@ -96,6 +96,6 @@ def obstacle_to_copies(task: Any) -> str | None:
         raise
     except Exception as error:
         return f"a second one failed with {error!r}"
-    # A noisy task differs a little even from itself.
+    # Two runs of a noisy task differ a little even when nothing disturbs them.
     disturbed = np.linalg.norm(in_company - alone) > 5 * np.linalg.norm(again - alone) + 1e-6 * np.linalg.norm(alone)
     return "its instances share one world" if disturbed else None

@@ -53,7 +53,7 @@ def curves(runs: Sequence[Record], metric: str | None = None) -> Picture:
 def band(runs: Sequence[Record], x_name: str, y_name: str) -> tuple[np.ndarray, np.ndarray]:
     """The x values, and the lowest, median and highest y [3, n].
 
-    A finished run keeps its last value, or the seeds that stop at success would leave only the worse ones.
+    A finished run keeps its last value. Otherwise the line would fall once the best seeds had stopped at success.
     """
     series = [(own[0], own[1], run.finished) for run in runs if (own := _points(run, x_name, y_name)).size]
     if not series:

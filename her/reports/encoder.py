@@ -44,7 +44,7 @@ def encoder(out: Path, fps: float, size: int | None) -> Iterator[Callable[[Any],
                 raise InputError("The task's render must return frames of one size.")
             try:
                 pipes[0].write(np.ascontiguousarray(np.asarray(frame)[..., :3], np.uint8).data)
-            except BrokenPipeError:  # from within the task's step, this would pass for the task's own
+            except BrokenPipeError:  # this runs inside the task's step, so the task would be blamed
                 stack.close()  # raises with ffmpeg's message
                 raise
 

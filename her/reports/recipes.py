@@ -14,7 +14,7 @@ from her.settings.run import CHANGEABLE, RunSettings
 Recipe = dict[str, str]
 
 _IGNORED = (CHANGEABLE | {"seed", "env"}) - {*PROTOCOL, "label"}
-# A comparison is unfair if these differ, so no label or algorithm may hide them.
+# A comparison is unfair if these differ, so a difference is always shown in the recipes' names.
 _CONDITIONS = frozenset({"env_kwargs", "wrapper", "max_episode_steps", "camera", "dataset", *BUDGET})
 
 
@@ -53,7 +53,7 @@ def _settings(run: Record) -> Recipe:
 
 
 def _join_probed(runs: Sequence[Record], recipes: list[Recipe]) -> None:
-    """What the probe measures may differ between seeds, and that makes no other recipe. A user's choice does."""
+    """Seeds stay one recipe if they differ only in what the probe measured, and not in what the user chose."""
     probed = collections.defaultdict(set)
     for run, recipe in zip(runs, recipes, strict=True):
         for name in recipe.keys() & set(run.about.get("probed", ())) & MEASURED:

@@ -50,7 +50,7 @@ class Record:
 
     @property
     def budget(self) -> float:
-        """A run ends at its first row past the budget. If it went on, its config.toml was rewritten afterwards."""
+        """The steps that it was to train. If it has rows beyond config.toml's, a resume lowered that number."""
         budget = float(self.settings.get("steps", math.inf))
         return self.steps if any((row.get("steps") or 0) >= budget for row in self.rows[:-1]) else budget
 

@@ -38,7 +38,7 @@ def find_runs(folders: Iterable[Any]) -> list[Record]:
 
 
 def group_seeds(runs: Sequence[Record]) -> Groups:
-    """A seed that is there twice counts once."""
+    """If a recipe has two runs with one seed, only the longer one counts."""
     by_task = collections.defaultdict(list)
     for run in with_one_spelling(runs):
         by_task[run.task].append(run)
@@ -58,7 +58,7 @@ def group_seeds(runs: Sequence[Record]) -> Groups:
 def _runs_in(top: Path) -> Iterator[Record]:
     if not top.is_dir():
         return
-    # A link to a folder that is already on the way would never end, and one further up would bring in everything.
+    # Links to folders already seen are skipped, or the walk would loop. A link to a parent would bring in other runs.
     seen = {top.resolve(), *top.resolve().parents}
     runs: dict[Path, Record] = {}
     logs = []
@@ -84,7 +84,7 @@ def _runs_in(top: Path) -> Iterator[Record]:
 
 
 def _is_run(folder: Path) -> bool:
-    """Other tools use these files' names too, so it takes two signs. A damaged run then still gives its error."""
+    """Other tools use these file names too, so two files must fit. A run with one damaged file still counts."""
     settings: dict[str, Any] = {}
     metrics = False
     with contextlib.suppress(InputError):

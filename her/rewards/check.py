@@ -62,11 +62,11 @@ _REPEATS = "note: a wrapper of {name} repeats actions, so training scores each w
 
 class Checked(NamedTuple):
     episode: Episode  # with the rewards to learn from
-    extra_rewards: np.ndarray  # [T]: their parts that no goal changes
+    extra_rewards: np.ndarray  # [T]: the part of each reward that does not depend on the goal
 
 
 class RewardCheck:
-    """Adds what it learns to its reward function's findings."""
+    """Checks episodes against compute_reward, and records what they show in `reward_function.findings`."""
 
     def __init__(self, task: Task, trust_reward: bool = False) -> None:
         self.reward_function = TaskReward(task)
@@ -90,16 +90,16 @@ class RewardCheck:
         self._find_rare_reads(episodes[0])
         self.check(episodes)
         self._goal_ignored = not any(map(self._depends_on_goal, episodes))
-        if self._goal_ignored and self.reward_function.reads_info:  # an entry may tell only at the goal
+        if self._goal_ignored and self.reward_function.reads_info:  # an info entry may matter only at the goal
             self.check(self._task.random_episodes(5 * _EPISODES_FOR_SUSPECTS, min(self._task.horizon, 100)))
         suspect = self._mismatches.seen
         episodes = self._task.random_episodes(_EPISODES_FOR_SUSPECTS * suspect, min(self._task.horizon, 100))
         if self._wrappers or suspect:
-            # A fault may show only at the goal, where a few episodes happen to start.
+            # A fault may show only at the goal. Some episodes start there by chance, so many starts are tried.
             deadline = time.monotonic() + _SECONDS_FOR_STARTS
             starts = self._task.each_random_episode(200, horizon=1)
             in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, starts)
-            # On a copy of the findings, since how many there is time for must not change the run.
+            # The number of starts depends on the clock, so they use a copy of the findings and cannot change the run.
             scratch = Mismatches(dict(self.reward_function.findings))
             for episode in itertools.chain(episodes, in_time):
                 if not self._trusting:
@@ -217,7 +217,8 @@ class RewardCheck:
                 f"steps: {error!r}. It must return that step's reward.{self._hint()}"
             ) from error
         for t in np.flatnonzero(~_close(computed, episode.rewards)):
-            # The goal may have changed in the step, rounding may cross the threshold, and noise may cross it further.
+            # Three harmless causes are tried: the goal changed during the step, or rounding or sensor noise moved
+            # the achieved goal across the threshold.
             offset = goals[t].astype(float) - achieved[t]
             others = np.array([desired[t + 1], *(goals[t] + share * offset for share in (1e-4, -1e-4, 0.5, -0.5))])
             others = reward_function.as_goals(others if goals.dtype.kind == "f" else others[:1])
@@ -226,7 +227,7 @@ class RewardCheck:
             if agreeing[:3].any():
                 goals[t] = others[agreeing.argmax()]
                 computed[t] = scores[agreeing.argmax()]
-            elif agreeing.any() and _close(scores[3:], computed[t]).any():  # a jump, which a dense reward lacks
+            elif agreeing.any() and _close(scores[3:], computed[t]).any():  # the reward jumps here
                 noisy[t] = True
             else:
                 self._example = (
@@ -253,7 +254,7 @@ class RewardCheck:
         return f" If {wrappers} changes goals or rewards, give it a matching compute_reward." if wrappers else ""
 
     def _find_rare_reads(self, episode: Episode) -> None:
-        """Asks about goals at every distance, since hindsight will, and notes which infos the reward reads."""
+        """Notes which info entries compute_reward reads. Hindsight goals lie at any distance, so many are tried."""
         found = self.reward_function.findings
         achieved = self._achieved(episode)[-1:]
         offset = self.reward_function.as_goals(episode.observations["desired_goal"][-1:]).astype(float) - achieved
@@ -313,7 +314,7 @@ class RewardCheck:
         rewards: np.ndarray,
         agreeing: np.ndarray,
     ) -> None:
-        """`rewards` are without their extra parts. Only `agreeing` steps show how low a success can score."""
+        """Learns when episodes end. `rewards` exclude `extra_rewards`, and `agreeing` marks the reliable steps."""
         found = self.reward_function.findings
         achieved = self._achieved(episode)
         # Without a flag, a step is at its goal if it earns what a perfect hit would.
@@ -325,7 +326,7 @@ class RewardCheck:
             found["success_ends"] = True
             met = at_goal | (perfect - rewards <= found["success_gap"] + 1e-6)
             found["hold"] = max(found["hold"], _runs(met)[-1])
-            # Any sensible discount sees this far.
+            # Hovering is judged over ten steps at most, which any usual discount still counts nearly in full.
             steps_left = min(self._task.horizon - len(episode), 10)
             found["hovering_pays"] |= bool(len(episode) > 1 and steps_left * rewards[-2] > max(rewards[-1], 0))
         if found["method_wrong"]:

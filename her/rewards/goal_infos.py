@@ -50,6 +50,6 @@ def _only_at_goal(episodes: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> 
     if len(goals) < _FEWEST_EPISODES:
         return False
     near = distances <= distances[values != usual].max()
-    # If the goals all lie in one place, the entry may just as well belong to that place.
+    # If all goals lie close together, the entry may depend on that place and not on the goal.
     apart = np.linalg.norm(goals - goals.mean(0), axis=1).max() > distances[near].max()
     return bool(apart and near.mean() < 0.5 and (values[near] != usual).mean() > _ALWAYS)

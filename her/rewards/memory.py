@@ -52,7 +52,7 @@ def refuse_remembered_goals(task: Task, reward: TaskReward) -> None:
 
 @contextlib.contextmanager
 def _every_goal_met(env: gym.Env) -> Iterator[None]:
-    """Whenever `step` asks for its reward, the goal is what was achieved."""
+    """Makes `step` compute its reward as if the achieved goal were the desired one."""
     with contextlib.ExitStack() as stack:
         layer: Any = env
         while isinstance(layer, gym.Env):

@@ -10,7 +10,8 @@ import numpy as np
 
 _FEWEST_EPISODES = 20
 _FEWEST_DIFFERENCES = 10
-_ENOUGH_DIFFERENCES = 300  # later, a skilled policy would tie any cost to its distance from the goal
+# The check ends after this many. Under a skilled policy, even a cost that ignores the goal correlates with it.
+_ENOUGH_DIFFERENCES = 300
 _MOST_EXPLAINED = 0.6  # the share of the differences' variance that the goal may seem to explain
 
 
@@ -19,8 +20,8 @@ class Comparison(NamedTuple):
 
     computed: np.ndarray  # compute_reward's value
     difference: np.ndarray  # step's reward less that; 0 where noise on the achieved goal explains it
-    noisy: np.ndarray  # where it does
-    at_goal: np.ndarray  # in the eyes of either
+    noisy: np.ndarray  # whether noise explains the difference
+    at_goal: np.ndarray  # by the success flag or by either reward
     distance: np.ndarray
     progress: np.ndarray
 
@@ -33,7 +34,7 @@ class Mismatches:
         self._rows: list[np.ndarray] = []
 
     def extra_rewards(self, steps: Comparison) -> np.ndarray:
-        """Takes in an episode, and returns the part of each reward that no goal changes."""
+        """Takes in an episode, and returns the part of each reward that does not depend on the goal."""
         found = self._findings
         away = steps.difference[~steps.at_goal]
         found["extra_below"] = float(np.max(-away, initial=found["extra_below"]))
@@ -68,7 +69,7 @@ class Mismatches:
         rows = np.concatenate(self._rows)
         varies = rows.std(0) > 1e-4 * np.abs(rows).mean(0)
         if not varies[0]:
-            # A constant cannot be told from a multiple of a sparse reward until some step reaches its goal.
+            # Until some step reaches its goal, a constant difference could also be a rescaled sparse reward.
             suspect = not varies[1]
         else:
             difference, *features = ((rows - rows.mean(0))[:, varies] / rows.std(0)[varies]).T

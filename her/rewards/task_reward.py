@@ -17,7 +17,7 @@ from her.policies.entries import plain_array, unflattened
 from her.rewards import infos as info_text
 
 Info = dict[str, Any]
-_LONGEST_HOLD = 50  # steps; each costs a call of compute_reward, and so late an ending hardly changes a value
+_LONGEST_HOLD = 50  # steps; each costs a call of compute_reward, and a later ending hardly changes a value
 
 # The ways in which batched compute_reward methods take their infos.
 _BATCH_FORMS: dict[str, Callable[[list[Info]], Any]] = {
@@ -32,7 +32,7 @@ class TaskReward:
         env = task.env
         name = task.name
         self.name = name
-        self.usual_info: Info = {}  # stands in for an entry that was not stored, since no check saw it read
+        self.usual_info: Info = {}  # default values for the entries that were not stored
         self._space: gym.Space = env.observation_space["desired_goal"]
         self._entries = task.observation_spec.sources.get("desired_goal")
         if not env.has_wrapper_attr("compute_reward"):
@@ -52,16 +52,16 @@ class TaskReward:
             "late_keys": [],  # that it first read in relabelling
             "wrong_batch_forms": [],
             "success_ends": False,  # an episode terminated at its goal
-            "success_continues": 0,  # the most steps in a row that an episode spent at its goal, and went on from
-            "hold": 1,  # the most steps in a row that it took at the goal to end one
-            "hovering_pays": False,  # a step just short of such an ending paid more than the ending is worth
+            "success_continues": 0,  # the longest stay at the goal that did not end the episode
+            "hold": 1,  # the longest stay at the goal that was needed to end an episode
+            "hovering_pays": False,  # staying just outside the goal earns more than ending the episode there
             "method_ends": False,  # compute_terminated depends on the goal
             "method_wrong": not has_method,  # ... but disagrees with step
             "success_gap": -np.inf,  # the most that a success scored below a perfect hit
             "extra_below": -np.inf,  # the most that step's reward lay below compute_reward's, away from the goal
             "extra_above": -np.inf,
-            "extra_checked": False,  # those differences proved not to follow the goal
-            "noisy": False,  # the two differed near the threshold
+            "extra_checked": False,  # those differences proved not to depend on the goal
+            "noisy": False,  # step and compute_reward differed near the threshold
         }
 
     @property

@@ -38,7 +38,7 @@ class Camera(gym.ObservationWrapper):
         self._view = mujoco.MjvCamera()
         for key, value in robot.camera_view().items():
             setattr(self._view, key, value)
-        # Hindsight changes the goal, and a marker in the picture would contradict it.
+        # The goal's marker is hidden, since it would show the old goal after hindsight has replaced that.
         self._options = mujoco.MjvOption()
         self._options.sitegroup[:] = 0
         bodies = [model.body(body) for body in model.geom_bodyid]

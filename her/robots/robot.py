@@ -19,7 +19,7 @@ class Reflection(NamedTuple):
 
 
 class Robot:
-    """Wraps the innermost environment of a task. It relabels in torch, on the learner's device."""
+    """Wraps a task's innermost environment. Calling it computes rewards in torch, on the learner's device."""
 
     reads_info = False
     hold = 1
@@ -45,7 +45,7 @@ class Robot:
         return (gap <= threshold) * 1.0 - 1.0 if self.env.reward_type == "sparse" else -gap, gap < threshold
 
     def is_plain(self, name: str, kwargs: dict[str, Any]) -> bool:
-        """Whether `scores` and the simulator stand for the task that this name and these arguments made."""
+        """Whether this name and these arguments give the unmodified task, which `scores` and the simulator copy."""
         methods = self.env.compute_reward, self.env._is_success
         unpatched = all(method.__module__.startswith("gymnasium_robotics.") for method in methods)
         return unpatched and name.rpartition(":")[2] == self.id and not kwargs
@@ -63,7 +63,7 @@ class Robot:
         return None
 
     def known_settings(self) -> dict[str, Any]:
-        """Values for the hindsight learners, which go over the probe's."""
+        """Values for the hindsight learners, which override the probe's."""
         return {}
 
     def description(self) -> dict[str, Any]:
@@ -71,7 +71,7 @@ class Robot:
         return {}
 
     def checksum(self) -> str | None:
-        """Of the files that describe it, if a user has written those."""
+        """A checksum of the files that describe the robot, if a user has written them."""
         return None
 
     def keep_in(self, file: Path) -> None:

@@ -33,7 +33,7 @@ class Job:
     flags: list[str]  # of her train, without the folder
     steps: int
     threads: int
-    code_flags: list[str]  # of her eval, which vouch for the code that the user has named
+    code_flags: list[str]  # of her eval, which let it import the code that the user has named
 
     @property
     def started(self) -> bool:
@@ -165,7 +165,7 @@ def _require_fitting_results(run: Record, steps: int, inputs: dict[str, str], ra
         raise InputError(f"It has trained with steps = {run.settings['steps']}, and this sweep has only {steps}.")
     if run.ranks != ranks:
         raise InputError(f"It has trained with --ranks {run.ranks}, and this sweep has {ranks}.")
-    # A run that was cut may have needed the edit. Its resume notes both versions.
+    # An unfinished run may have needed the edit to go on. Its resume records both versions of the file.
     changed = [name for name, now in inputs.items() if not run.inputs.get(name, now).endswith(now)]
     if changed and run.finished:
         raise InputError(f"It finished before {changed[0]} was changed.")

@@ -21,7 +21,7 @@ class MetricsLog:
         self._csv = folder / FILE_NAME
         self._write_csv(rows)
         with storage.writing(folder):
-            # The writer takes a new name, and a running TensorBoard would not reread a file that has shrunk.
+            # The events go to a new file, since a running TensorBoard would not reread one that has shrunk.
             for stale in folder.glob("events.out.tfevents.*.her"):
                 stale.unlink()
             self._events = SummaryWriter(str(folder.absolute()), filename_suffix=".her")

@@ -51,7 +51,7 @@ def _table(path: Path, text: str) -> tuple[list[str], list[list[str]]]:
     separator = csv.Sniffer().sniff(header[0][:10_000], ",;\t|").delimiter
     lines = csv.reader(io.StringIO(text[header.start() :]), delimiter=separator, skipinitialspace=True)
     first, *rows = ([cell.strip() for cell in line] for line in lines if any(map(str.strip, line)))
-    # Capitals are undone, unless they set one of a user's columns apart.
+    # A spreadsheet may have capitalised the names. Case is kept only where it tells two columns apart.
     plain = [name.lower().replace(" ", "_") for name in first]
     recased = "steps" not in first
     names = [lower if recased or lower in _OWN else name for name, lower in zip(first, plain, strict=True)]
@@ -67,7 +67,7 @@ def _table(path: Path, text: str) -> tuple[list[str], list[list[str]]]:
 
 
 def _numbers(path: Path, columns: dict[str, list[str]]) -> dict[str, list[float | None]]:
-    """A point or a comma marks decimals. Thousands separators would be misread, and the steps give them away."""
+    """A point or a comma marks decimals. Thousands separators are found in the steps, and refused."""
     if odd := [cell for cell in columns["steps"] if not _WHOLE.fullmatch(cell)]:
         raise InputError(
             f"{path} has {odd[0]!r:.80} among its steps, which is no plain whole number. Save it without "

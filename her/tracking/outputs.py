@@ -48,7 +48,7 @@ class Outputs:
         self._best = policy.origin
 
     def best_scored_otherwise(self, episodes: int) -> Policy | None:
-        """The best policy so far, unless its score is known to come from this many episodes."""
+        """The best policy so far, if it must be scored again because its score may be from other episodes."""
         if "score" not in self._best or self._best.get("score_episodes") == episodes:
             return None
         return load_policy(self._folder, actor=self._actor)

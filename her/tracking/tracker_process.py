@@ -143,7 +143,7 @@ class Mlflow(Service):
             try:
                 self._client.create_experiment(name)
             except self._mlflow.MlflowException:
-                if not self._client.get_experiment_by_name(name):  # else a parallel run was first
+                if not self._client.get_experiment_by_name(name):  # if it exists, a parallel run made it
                     raise
         experiment = self._client.get_experiment_by_name(name)
         assert experiment

@@ -28,7 +28,7 @@ from her.tracking.metrics_reader import read_metrics
 _VIDEO = "last.mp4"
 _VIDEO_SECONDS = 300.0
 _CLOSING_SECONDS = 60.0
-_STOPPING_SECONDS = 10.0  # that are left once a stop is wanted
+_STOPPING_SECONDS = 10.0  # the tracker gets this long to finish after a stop signal
 
 
 def require_installed(name: str) -> None:
@@ -123,7 +123,7 @@ def _python(module: str, *arguments: str, **pipes: Any) -> subprocess.Popen[str]
 
 
 def _ends_within(process: subprocess.Popen[str], seconds: float) -> bool:
-    """It is killed otherwise, and sooner if the run is told to stop."""
+    """Whether the process ends in time. If not it is killed, and a stop signal shortens the wait."""
     deadline = time.monotonic() + seconds
     try:
         while process.poll() is None and time.monotonic() < deadline:
