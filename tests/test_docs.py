@@ -5,18 +5,23 @@ import re
 import runpy
 import shlex
 import shutil
+import statistics
 
 import pytest
 from helpers import ROOT
 from scipy.stats import binom
 
 import her
+from her.agents.hindsight.measured import MEASURED
 from her.cli import COMMANDS, main
 from her.policies.loading import shipped_success
+from her.reports.runs import find_runs
+from her.reports.tables import first_reaching
 from her.run.config import every_setting
 from her.settings.run import CHANGEABLE
 
 DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *DOCS.rglob("*.md")]
 
 
 def blocks(page, language):
@@ -69,11 +74,72 @@ def test_the_docs_say_what_a_resume_may_change():
     assert set(re.findall(r"`(\w+)`", resume)) == CHANGEABLE
 
 
-def test_links_lead_somewhere():
-    pages = [ROOT / "README.md", *DOCS.rglob("*.md")]
-    links = [page.parent / link for page in pages for link in re.findall(r"\]\(([^):#]+)[#)]", page.read_text())]
-    assert len(links) > 10
-    assert [link for link in links if not link.exists()] == []
+def links(page):
+    """Each link into the repository, as a path and an anchor."""
+    found = re.findall(r"\]\(([^):#]*)(?:#([^)]*))?\)", prose(page))
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in found]
+
+
+def prose(page):
+    return re.sub(r"(?s)```.*?```", "", page.read_text())
+
+
+def anchors(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere_and_so_do_their_anchors():
+    every = [(page.name, *link) for page in PAGES for link in links(page)]
+    assert sum(bool(anchor) for *_, anchor in every) > 10
+    assert [link for link in every if not link[1].exists()] == []
+    assert [(name, file.name, anchor) for name, file, anchor in every if anchor and anchor not in anchors(file)] == []
+
+
+def test_every_page_is_listed_on_a_first_page():
+    listed = {file for index in DOCS.rglob("README.md") for file, _ in links(index)}
+    assert set(DOCS.rglob("*.md")) - listed == {DOCS / "README.md"}
+
+
+def test_results_and_commits_stand_only_under_results():
+    others = [page for page in DOCS.rglob("*.md") if page.parent.name != "results"]
+    table = r"<!-- (table|references|wirings) |\|.*\b(Seeds|Steps to|Success rate|Steps a second)\b.*\|\n\| ?-"
+    commit = r"\b(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,40}\b"
+    assert [page.name for page in others if re.search(f"{table}|{commit}", prose(page))] == []
+    assert all(re.search(pattern, prose(DOCS / "results/other-tasks.md")) for pattern in (table, commit))
+
+
+def section(page, heading):
+    return (ROOT / page).read_text().split(f"## {heading}\n")[1].partition("\n## ")[0]
+
+
+def steps_to(threshold, pattern):
+    rows = [first_reaching(run, "success_rate", threshold) for run in find_runs(ROOT.glob(f"results/{pattern}"))]
+    return statistics.median(row["steps"] for row in rows)
+
+
+def test_the_readme_claims_only_what_the_results_show():
+    claimed = re.findall(r"\*\*([\d,]+)", (ROOT / "README.md").read_text())
+    measured = [steps_to(0.9, f"FetchPush-v4/{recipe}-seed*") for recipe in ("default", "paper")]
+    assert claimed == [f"{round(steps, -3):,.0f}" for steps in measured]
+    # The stack reaches the planner's threshold of 0.7 without it too.
+    (alone,) = find_runs(ROOT.glob("results/arm-panda-stack/without-planner-*"))
+    assert alone.rows[-1]["success_rate"] > 0.7
+    assert "stack" not in section("README.md", "Far goals and several objects")
+
+
+def test_the_results_say_which_version_ran_and_which_budget_grew():
+    assert re.search(r"commit [0-9a-f]{7}", section("docs/results/other-tasks.md", "Unseen tasks"))
+    hand = section("docs/results/fetch-and-hand.md", "An object in the hand")
+    assert ("extended" in hand, "fixed" in hand) == (True, False)
+
+
+def test_no_aid_that_the_probe_turns_on_is_said_to_need_a_preset():
+    table = (DOCS / "reference/ddpg-her.md").read_text().split("only the presets")[1].split("\n\n")[1]
+    named = set(re.findall(r"(?m)^\| `(\w+)` \|", table))
+    assert "mirror" in named
+    assert named & MEASURED == set()
 
 
 @pytest.mark.parametrize(
