@@ -43,6 +43,16 @@ def test_a_value_that_changes_nothing_is_refused(word, trained, capsys):
     assert f"--vary {name}={last} changes nothing" in err
 
 
+def test_the_mass_of_a_massless_body_is_refused(trained, tmp_path, capsys):
+    arm = (TESTS / "fixtures/arm.xml").read_text()
+    tip = re.search(r'<site name="tip"[^>]*>', arm)[0]
+    (tmp_path / "arm.xml").write_text(arm.replace(tip, f'<body name="frame">{tip}</body>'))
+    (tmp_path / "reach.toml").write_text(f"{REACH}horizon = 10\n")
+    options = ["--env", str(tmp_path / "reach.toml"), "--episodes=2", "--vary", "mass=0.5,2"]
+    assert main(["eval", str(trained.out), *options]) == 2
+    assert "mass=2 changes nothing" in capsys.readouterr().err
+
+
 def test_the_tasks_own_value_may_stand_beside_others(trained, capsys):
     varied = ["--vary", "delay=0,2", "--vary", "tolerance=0.25"]
     assert main(["eval", str(trained.out), "--episodes=3", "--json", *varied]) == 0
