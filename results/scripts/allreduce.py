@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures the share of training time in the allreduce, on one host and across two, for docs/guides/clusters.md.
+"""Measures the share of training time in the allreduce, on one host and across two, for docs/results/speed.md.
 
 sudo python results/scripts/allreduce.py > results/allreduce.json
 

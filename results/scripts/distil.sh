@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Trains the teachers and students of docs/guides/distil.md, and plays each on every wiring. Run it in this folder:
+# Trains the teachers and students of docs/results/distil.md, and plays each on every wiring. Run it in this folder:
 #   ./distil.sh OUT [SEED...]
 set -euo pipefail
 out=$1

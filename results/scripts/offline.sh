@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Records the datasets of docs/guides/offline.md, and trains on them. Run it in this folder:
+# Records the datasets of docs/results/recorded-data.md, and trains on them. Run it in this folder:
 #   ./offline.sh OUT [SEED...]
 set -euo pipefail
 out=$1

@@ -1,4 +1,4 @@
-"""Fetch with its two horizontal controls wired to other directions, for docs/guides/distil.md.
+"""Fetch with its two horizontal controls wired to other directions, for docs/results/distil.md.
 
 python wirings.py RUN...     adds each last policy's success on every wiring to its final.json
 """
