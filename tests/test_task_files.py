@@ -13,6 +13,7 @@ from gymnasium.wrappers import TransformObservation
 from helpers import ROOT, TESTS, assert_same_run, run, train
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from small_arm import ARM, PUSH, SHORT, TETRAHEDRON, with_concave_finger, with_mesh, written
 
 import her
 from her.agents.hindsight.conflicts import conflicts
@@ -21,32 +22,6 @@ from her.arms.drafting.grasping import grasp_offset
 from her.cli import main
 from her.envs.source import Source
 from her.envs.task import Task
-
-ARM = (TESTS / "fixtures/arm.xml").read_text()
-PUSH = """model = "arm.xml"
-effector = "tip"
-table = 0.0
-
-[[object]]
-name = "cube"
-size = 0.03
-start = [[0.18, -0.06, 0.015], [0.26, 0.06, 0.015]]
-goal = [[0.18, -0.06, 0.015], [0.26, 0.06, 0.015]]
-"""
-SHORT = {"steps": 400, "eval_episodes": 2, "eval_every": 10**6, "probe": False}
-TETRAHEDRON = "v 0 0 0\nv .01 0 0\nv 0 .01 0\nv 0 0 .01\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n"
-
-
-def written(folder, text=PUSH, model=ARM):
-    (folder / "arm.xml").write_text(model)
-    (folder / "task.toml").write_text(text)
-    return str(folder / "task.toml")
-
-
-def with_mesh(model=ARM):
-    model = model.replace("<worldbody>", '<asset><mesh file="chip.obj"/></asset><worldbody>')
-    model = model.replace('<site name="tip"', '<geom type="mesh" mesh="chip"/><site name="tip"')
-    return model.replace('angle="radian"', 'angle="radian" meshdir="meshes"')
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +50,7 @@ def test_her_new_finds_the_parts_and_keeps_an_existing_file(drafts, capsys):
 @pytest.mark.parametrize(
     ("kind", "actions", "goal"), [("reach", 3, 3), ("push", 3, 3), ("pick", 4, 3), ("stack", 4, 6)]
 )
+@pytest.mark.filterwarnings("ignore:.*A Box observation space m")
 def test_each_draft_is_a_gymnasium_task_that_the_batched_simulator_steps(kind, actions, goal, drafts):
     env = her.make_env(drafts / f"{kind}.toml")
     check_env(env.unwrapped, skip_render_check=True)
@@ -358,14 +334,7 @@ def test_a_file_saved_on_windows_gives_the_same_task(tmp_path):
 
 
 def test_a_concave_finger_collides_as_its_slices(tmp_path):
-    # An L, whose hull would fill the corner.
-    outline = [(0, 0), (0.04, 0), (0.04, 0.004), (0.004, 0.004), (0.004, 0.03), (0, 0.03)]
-    vertices = " ".join(f"{x} {y} {z}" for z in (0, 0.01) for x, y in outline)
-    faces = [(3, (i + 1) % 6, i) for i in (4, 5, 0, 1)] + [(9, 6 + i, 6 + (i + 1) % 6) for i in (4, 5, 0, 1)]
-    faces += [face for i in range(6) for face in ((i, (i + 1) % 6, 6 + i), ((i + 1) % 6, 6 + (i + 1) % 6, 6 + i))]
-    mesh = f'<mesh name="L" vertex="{vertices}" face="{" ".join(str(i) for face in faces for i in face)}"/>'
-    model = ARM.replace("<worldbody>", f"<asset>{mesh}</asset><worldbody>")
-    model = model.replace('<site name="tip"', '<geom type="mesh" mesh="L" pos="0.04 0.06 0"/><site name="tip"')
+    model = with_concave_finger()
     text = PUSH.replace("table", 'gripper = "jaw"\ntable')
 
     def gap_in_the_corner(**changes):

@@ -36,6 +36,15 @@ def kept_task_file(folder: Path) -> Path | None:
     return file if file.is_file() else None
 
 
+def keeping_run(file: Path) -> dict[str, Any] | None:
+    """The settings of the run that keeps this copy of its task file, if it is such a copy."""
+    file = file.absolute()
+    run = file.parent.parent
+    # A user's own folder may hold a task file and a config under these names too, but it has no about.json.
+    is_kept = file.match(KEPT_TASK) and all((run / name).is_file() for name in (FILE_NAME, "about.json"))
+    return read_config(run / FILE_NAME) if is_kept else None
+
+
 def read_toml(path: Path, kind: str) -> dict[str, Any]:
     too_deep = InputError(f"{path} nests deeper than the limit of {limits.NESTING} levels. Flatten it.")
     try:

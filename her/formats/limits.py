@@ -12,6 +12,11 @@ VIDEO_FRAMES = 1_000_000
 VIDEO_WIDTH = 4096
 MODEL_BYTES = 256 * 2**20  # an MJCF file, and its assets together
 MODEL_PARTS = 2000  # its bodies, its geoms, and its joints
+SHORTEST_TIMESTEP = 1e-5  # seconds
+HORIZON = 10_000  # of a task file
+PERIOD_STEPS = 10_000  # of its physics, between two actions
+EPISODE_STEPS = 1_000_000  # and in an episode
+JOINT_SPEED = 20  # radians a second, which is as fast as an industrial wrist
 SWEEP_RUNS = 10_000
 
 

@@ -13,7 +13,8 @@ from her.arms.drafting import survey
 from her.arms.drafting.grasping import grasp_offset
 from her.arms.model.anatomy import Anatomy, extent, free_bodies, names, require_name
 from her.arms.model.mjcf import Mjcf
-from her.arms.task.scene import Scene, build_model
+from her.arms.task.building import build_model
+from her.arms.task.scene import Scene
 from her.arms.task.task_file import FORMAT_VERSION, TaskFile
 from her.errors import InputError
 
@@ -53,7 +54,7 @@ def draft(
     """`count` is the number of objects."""
     mjcf = Mjcf.read(model_path)
     relative = Path(os.path.relpath(model_path.resolve(), out.resolve().parent)).as_posix()
-    model, keyframe, _ = build_model(mjcf, TaskFile(model=str(model_path), effector=""))
+    model, keyframe, *_ = build_model(mjcf, TaskFile(model=str(model_path), effector=""))
     if gripper:
         require_name(gripper, names(model, "actuator"), "actuator")
     gripper = gripper or survey.find_gripper(model)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import mujoco
 import numpy as np
 
-from her.arms.model.anatomy import FREE, Anatomy, corners, driven_joint, lineage, names, solid_geoms
+from her.arms.model.anatomy import FREE, Anatomy, corners, is_coupled, lineage, names, solid_geoms
+from her.arms.model.servos import driven_joint
 from her.arms.task.scene import DOWN, pointing_down
 from her.errors import InputError
 
@@ -34,14 +35,14 @@ def find_gripper(model: Any) -> str | None:
 def find_effector(model: Any, gripper: str | None) -> tuple[str, np.ndarray]:
     """A site or a body on the arm's last link, and the offset from it to the tip."""
     jaw = driven_joint(model, model.actuator(gripper).id) if gripper else None
-    joints = [joint for one in range(model.nu) if (joint := driven_joint(model, one)) is not None]
+    joints = [joint for one in range(model.nactuator) if (joint := driven_joint(model, one)) is not None]
     if jaw is not None:  # the arm is what carries the gripper
         carriers = list(lineage(model, int(model.body_parentid[model.jnt_bodyid[jaw]])))
         joints = [joint for joint in joints if model.jnt_bodyid[joint] in carriers]
     if not joints:
         raise InputError("The model has no actuated arm. Give each of its joints a position actuator.")
     last = max(joints, key=lambda joint: (len(list(lineage(model, int(model.jnt_bodyid[joint])))), joint))
-    link = int(model.jnt_bodyid[last])
+    link = _last_link(model, int(model.jnt_bodyid[last]), jaw)
     data = mujoco.MjData(model)
     mujoco.mj_kinematics(model, data)
     sites = [one for one in range(model.nsite) if model.body_weldid[model.site_bodyid[one]] == link]
@@ -62,6 +63,21 @@ def find_effector(model: Any, gripper: str | None) -> tuple[str, np.ndarray]:
     along = points @ direction
     tip = points[along > along.max() - 0.15 * np.ptp(along)].mean(0)
     return model.body(link).name, tip @ data.xmat[link].reshape(3, 3)
+
+
+def _last_link(model: Any, link: int, jaw: int | None) -> int:
+    """The arm may go on past its last actuated link, through joints that a linkage moves."""
+    if jaw is not None:
+        return int(model.body_weldid[model.body_parentid[model.jnt_bodyid[jaw]]])
+    tips = [site for site, name in enumerate(names(model, "site")) if _EFFECTOR_WORDS.search(name)]
+    holders = model.body_weldid[model.site_bodyid[tips]].tolist()
+    beyond = {holder for holder in holders if link in lineage(model, holder)}
+    if len(beyond) == 1 or link in beyond:
+        return link if link in beyond else beyond.pop()
+    joints = np.flatnonzero(model.body_weldid[model.body_parentid[model.jnt_bodyid]] == link)
+    if len(joints) == 1 and is_coupled(model, int(joints[0])):
+        return _last_link(model, int(model.jnt_bodyid[joints[0]]), None)
+    return link
 
 
 class Square(NamedTuple):
@@ -141,10 +157,9 @@ def _collides(anatomy: Anatomy, data: Any, pose: np.ndarray) -> bool:
     data.qpos[anatomy.addresses] = pose
     mujoco.mj_kinematics(model, data)
     mujoco.mj_collision(model, data)
-    hand = int(model.jnt_bodyid[anatomy.joints[-1]])
     loose = model.jnt_bodyid[model.jnt_type == FREE]
     for bodies in model.geom_bodyid[data.contact.geom[data.contact.dist < -0.01 * anatomy.reach]]:
-        only_hand = all(hand in lineage(model, int(body)) or model.body_weldid[body] == 0 for body in bodies)
+        only_hand = all(anatomy.hand in lineage(model, int(body)) or model.body_weldid[body] == 0 for body in bodies)
         if not (only_hand or np.isin(model.body_rootid[bodies], loose).any()):
             return True
     return False

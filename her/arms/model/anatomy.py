@@ -6,28 +6,31 @@ from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
+from scipy.spatial.distance import cdist
 
+from her.arms.model import servos
 from her.arms.model.kinematics import Chain, chain_xml
 from her.errors import InputError, suggestion
 
 FREE, BALL = int(mujoco.mjtJoint.mjJNT_FREE), int(mujoco.mjtJoint.mjJNT_BALL)
-_ON_JOINT, _ON_TENDON = int(mujoco.mjtTrn.mjTRN_JOINT), int(mujoco.mjtTrn.mjTRN_TENDON)
 _PLAY = 0.1  # a passive joint with a smaller range than this is backlash
 _CORNERS = np.array(list(itertools.product((-1, 1), repeat=3)))
 _MOST_LISTED = 40
+_ROWS = 256  # of a table of distances, which are held in memory at once
 
 
 def names(model: Any, kind: str) -> list[str]:
     """Of the model's sites, bodies or actuators, with "" for those that have none."""
-    count = getattr(model, {"site": "nsite", "body": "nbody", "actuator": "nu"}[kind])
+    count = getattr(model, {"site": "nsite", "body": "nbody", "actuator": "nactuator"}[kind])
     return [getattr(model, kind)(index).name for index in range(count)]
 
 
 def require_name(name: str, known: list[str], what: str) -> None:
-    if name not in known:
+    if not name or name not in known:
         known = [one for one in known if one and one != "world"]
         listed = ", ".join(known[:_MOST_LISTED]) + ", ..." * (len(known) > _MOST_LISTED)
-        raise InputError(f"The model has no {what} named {name}.{suggestion(name, known)} It has: {listed or 'none'}.")
+        shown = name or '""'
+        raise InputError(f"The model has no {what} named {shown}.{suggestion(name, known)} It has: {listed or 'none'}.")
 
 
 def lineage(model: Any, body: int) -> Iterator[int]:
@@ -41,24 +44,13 @@ def free_bodies(model: Any) -> list[str]:
     return [model.body(body).name for body in model.jnt_bodyid[model.jnt_type == FREE]]
 
 
-def driven_joint(model: Any, actuator: int) -> int | None:
-    """The joint that an actuator moves, or the first one of its tendon."""
-    kind, target = model.actuator_trntype[actuator], int(model.actuator_trnid[actuator, 0])
-    if kind == _ON_TENDON and model.wrap_type[model.tendon_adr[target]] == int(mujoco.mjtWrap.mjWRAP_JOINT):
-        return int(model.wrap_objid[model.tendon_adr[target]])
-    return target if kind == _ON_JOINT else None
-
-
-def require_position_actuator(model: Any, actuator: int) -> None:
-    gain, stiffness = model.actuator_gainprm[actuator, 0], -model.actuator_biasprm[actuator, 1]
-    integrates = model.actuator_dyntype[actuator] == int(mujoco.mjtDyn.mjDYN_INTEGRATOR)
-    if not (gain > 0 and stiffness > 0 and model.actuator_biastype[actuator]) or integrates:
-        raise InputError(
-            f"The actuator {model.actuator(actuator).name or actuator} takes a force or a speed, and a task file needs "
-            'position actuators. Replace it in the model, as in <position joint="..." kp="100" dampratio="1"/>.'
-        )
-    if not model.actuator(actuator).name:
-        raise InputError(f"The model's actuator number {actuator} has no name, which its targets need. Give it one.")
+def is_coupled(model: Any, joint: int) -> bool:
+    """Whether an equality ties the joint to another, directly or through a fixed tendon."""
+    tied = np.column_stack([model.eq_obj1id, model.eq_obj2id])
+    tendons = np.repeat(np.arange(model.ntendon), model.tendon_num)
+    tendons = tendons[(model.wrap_type == int(mujoco.mjtWrap.mjWRAP_JOINT)) & (model.wrap_objid == joint)]
+    directly = joint in tied[model.eq_type == int(mujoco.mjtEq.mjEQ_JOINT)]
+    return directly or bool(np.isin(tied[model.eq_type == int(mujoco.mjtEq.mjEQ_TENDON)], tendons).any())
 
 
 def corners(model: Any, data: Any, geoms: np.ndarray) -> np.ndarray:
@@ -106,7 +98,8 @@ class Anatomy:
         shift = np.empty(3)
         mujoco.mju_rotVecQuat(shift, np.array(offset, float), quat)
         carriers = list(lineage(model, self.body))
-        actuator_of = {driven_joint(model, one): one for one in range(model.nu) if model.actuator_trntype[one] == 0}
+        direct = np.flatnonzero(model.actuator_trntype == int(mujoco.mjtTrn.mjTRN_JOINT)).tolist()
+        actuator_of = {servos.driven_joint(model, one): one for one in direct}
         self.joints: list[int] = []
         for joint in (model.joint(one) for one in range(model.njnt) if model.jnt_bodyid[one] in carriers):
             if joint.type[0] in (FREE, BALL):
@@ -117,19 +110,23 @@ class Anatomy:
             if joint.id in actuator_of and joint.name:
                 self.joints.append(joint.id)
             elif not (joint.limited[0] and np.ptp(joint.range) < _PLAY):
+                coupled = ", and remove the equality that couples it" * is_coupled(model, joint.id)
                 raise InputError(
                     f"The joint {joint.name or joint.id}, which carries {effector}, needs a name and a position "
-                    "actuator of its own. Add them, or name an effector before that joint."
+                    f"actuator of its own. Give it those{coupled}."
                 )
         if not self.joints:
             raise InputError(f"No joint moves {effector}. Name a site or a body at the end of the arm.")
         self.actuators = [actuator_of[joint] for joint in self.joints]
         for actuator in self.actuators:
-            require_position_actuator(model, actuator)
+            servos.require_position_actuator(model, actuator)
         own = self.actuators
-        self.ratios = -model.actuator_biasprm[own, 1] * model.actuator_gear[own, 0] / model.actuator_gainprm[own, 0]
+        self.hand = int(model.jnt_bodyid[self.joints[-1]])
+        self.point = point + shift  # the effector, in its body's frame
+        self.controls = model.actuator_ctrladr[own]
+        self.ratios = np.array([servos.ratio(model, actuator) for actuator in own])
         self.limits = np.array([self._limits(index) for index in range(len(own))])
-        self.xml = chain_xml(model, self.body, point + shift, quat, self.joints)
+        self.xml = chain_xml(model, self.body, self.point, quat, self.joints)
         self.chain = Chain(self.xml, self.limits)
         self.addresses = model.jnt_qposadr[self.joints]
         poses = np.random.default_rng(0).uniform(self.limits[:, 0], self.limits[:, 1], (200, len(own)))
@@ -151,30 +148,34 @@ class Anatomy:
         model = self.model
         require_name(actuator, names(model, "actuator"), "actuator")
         index = model.actuator(actuator).id
-        joint = driven_joint(model, index)
+        joint = servos.driven_joint(model, index)
         if joint is None or index in self.actuators or not model.joint(joint).name:
             raise InputError(f"The gripper {actuator} must drive a named joint that does not carry the effector.")
-        require_position_actuator(model, index)
-        ends = model.actuator_ctrlrange[index] if model.actuator_ctrllimited[index] else model.jnt_range[joint]
-        geoms = solid_geoms(model, int(model.jnt_bodyid[self.joints[-1]]))
+        servos.require_position_actuator(model, index)
+        ends = servos.target_range(model, index)
+        geoms = solid_geoms(model, self.hand)
         data = mujoco.MjData(model)
-        positions, spreads = [], []
+        positions, points = [], []
         for target in ends:
-            data.qpos, data.ctrl[self.actuators], data.ctrl[index] = start, start[self.addresses] * self.ratios, target
+            data.qpos, data.ctrl[self.controls] = start, start[self.addresses] * self.ratios
+            data.ctrl[model.actuator_ctrladr[index]] = target
+            servos.hold(model, data)
             mujoco.mj_step(model, data, round(1 / model.opt.timestep))
-            points = corners(model, data, geoms)
+            points.append(corners(model, data, geoms))
             positions.append(float(data.qpos[model.jnt_qposadr[joint]]))
-            spreads.append(np.linalg.norm(points[:, None] - points, axis=2))
-        change = (spreads[1] - spreads[0]).ravel()
-        if not (len(change) and abs(positions[1] - positions[0]) > 1e-4):
+        if not (len(geoms) and abs(positions[1] - positions[0]) > 1e-4):
             raise InputError(f"The gripper {actuator} moves nothing that collides. Give it a range, and fingers.")
-        order = slice(None, None, 1 if change.sum() > 0 else -1)
-        return Jaws(joint, tuple(ends.tolist()[order]), tuple(positions[order]), float(np.abs(change).max()))  # type: ignore[arg-type]
+        growth = width = 0.0
+        for row in range(0, len(points[0]), _ROWS):
+            before, after = (cdist(one[row : row + _ROWS], one) for one in points)
+            growth, width = growth + (after - before).sum(), max(width, float(np.abs(after - before).max()))
+        order = slice(None, None, 1 if growth > 0 else -1)
+        return Jaws(joint, tuple(ends.tolist()[order]), tuple(positions[order]), width)  # type: ignore[arg-type]
 
     def _limits(self, index: int) -> list[float]:
         """The joint's own, narrowed to what its actuator accepts."""
-        joint, actuator = self.model.joint(self.joints[index]), self.model.actuator(self.actuators[index])
+        joint, accepted = self.model.joint(self.joints[index]), servos.accepted(self.model, self.actuators[index])
         ranges = [joint.range] * int(joint.limited[0])
-        ranges += [np.sort(actuator.ctrlrange / self.ratios[index])] * int(actuator.ctrllimited[0])
+        ranges += [] if accepted is None else [np.sort(accepted / self.ratios[index])]
         ranges = ranges or [joint.qpos0[0] + np.array([-np.pi, np.pi])]
         return [float(max(low for low, _ in ranges)), float(min(high for _, high in ranges))]

@@ -14,8 +14,9 @@ from scipy.spatial import ConvexHull
 from her.arms.model.anatomy import Anatomy, solid_geoms
 
 _CUTS = (0, 0.12, 0.25, 0.45, 1)  # as shares of a mesh's length, from the fingertips
-_CONTACT_FIELDS = ("contype", "conaffinity", "condim", "friction", "solref", "solimp", "priority", "margin")
+_CONTACT_FIELDS = ("contype", "conaffinity", "condim", "friction", "solref", "solimp", "priority", "margin", "gap")
 _MOST_HULL_VERTICES = 32
+_PLAIN = mujoco.MjSpec()  # the slices must not take a scale or a mass from the defaults of the user's model
 
 
 def firm_up(spec: Any, anatomy: Anatomy, objects: list[str]) -> None:
@@ -24,7 +25,7 @@ def firm_up(spec: Any, anatomy: Anatomy, objects: list[str]) -> None:
     spec.option.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
     spec.option.impratio = max(spec.option.impratio, 10)
     geoms = {geom.id: geom for geom in spec.geoms}
-    hand = int(model.jnt_bodyid[anatomy.joints[-1]])
+    hand = anatomy.hand
     for body in (hand, *(model.body(name).id for name in objects)):
         for number in solid_geoms(model, body).tolist():
             geoms[number].solref, geoms[number].solimp = [2 * spec.option.timestep, 1], [0.95, 0.99, 0.001, 0.5, 2]
@@ -43,9 +44,11 @@ def firm_up(spec: Any, anatomy: Anatomy, objects: list[str]) -> None:
             continue  # it is nearly convex
         for index, points in enumerate(slices):
             name = f"slice {index} of geom {number}"
-            spec.add_mesh(name=name, uservert=points.ravel(), maxhullvert=_MOST_HULL_VERTICES)
+            spec.add_mesh(_PLAIN.default, name=name, uservert=points.ravel(), maxhullvert=_MOST_HULL_VERTICES)
             pose = {"pos": model.geom_pos[number], "quat": model.geom_quat[number]}
-            piece = geom.parent.add_geom(type=mujoco.mjtGeom.mjGEOM_MESH, meshname=name, density=0, group=3, **pose)
+            piece = geom.parent.add_geom(
+                _PLAIN.default, type=mujoco.mjtGeom.mjGEOM_MESH, meshname=name, density=0, group=3, **pose
+            )
             for field in _CONTACT_FIELDS:
                 setattr(piece, field, getattr(geom, field))
         geom.contype = geom.conaffinity = 0

@@ -1,5 +1,6 @@
 """A task file as a Gymnasium environment."""
 
+import copy
 import dataclasses
 import functools
 import zlib
@@ -14,49 +15,48 @@ import tomli_w
 from gymnasium.envs.registration import EnvSpec
 
 from her.arms.model.mjcf import Mjcf
+from her.arms.task import checks
 from her.arms.task.scene import Scene
 from her.arms.task.simulator import ArmSimulator, successes
 from her.arms.task.task_file import FORMAT_VERSION, Randomise, TaskFile
 from her.errors import InputError
 from her.formats import storage
+from her.formats.config_file import keeping_run
 from her.robots.robot import Robot
 
 _MODEL_FILE = "model.xml"
-_TRIAL_EPISODES, _TRIAL_STEPS = 2, 20
 _ONLY = np.arange(1)
 
 
 def make_arm(path: str, max_episode_steps: int | None, kwargs: dict[str, Any]) -> gym.Env:
     """`kwargs` go over the keys of the file, and of its table `randomise`."""
-    horizon = max_episode_steps or kwargs.get("horizon") or TaskFile.read(Path(path).expanduser()).horizon
+    if "path" in kwargs:  # Gymnasium would take it for the file's own
+        raise InputError(f"{path}: there is no key path. To use another model, give model.")
+    kwargs = kwargs | ({"horizon": max_episode_steps} if max_episode_steps else {})
+    horizon = kwargs.get("horizon") or TaskFile.read(Path(path).expanduser()).horizon
     spec = EnvSpec("her/TaskFile-v0", f"{__name__}:ArmEnv", max_episode_steps=horizon, disable_env_checker=True)
     return gym.make(spec, path=str(path), **kwargs)
 
 
 @functools.lru_cache(maxsize=2)
-def _checked_scene(task: TaskFile, model: Path, checksum: int) -> Scene:
-    """Compiling a model and trying it takes a while, and a run opens many instances."""
-    scene = Scene(Mjcf.read(model), task)
-    simulator = ArmSimulator(scene, _TRIAL_EPISODES)
-    rows = np.arange(_TRIAL_EPISODES)
-    first = simulator.reset(rows.tolist())["achieved_goal"]
-    rng = np.random.default_rng(0)
-    for number in range(_TRIAL_STEPS):
-        # The arm waits at first, to show whether the objects stay where they were put.
-        actions = rng.uniform(-1, 1, (len(rows), simulator.control.action_size)) * (number > _TRIAL_STEPS // 2)
-        achieved = simulator.step(actions, rows).observations["achieved_goal"]
-        if simulator.blew_up or any(map(simulator.unstable, rows.tolist())):
-            raise InputError(
-                f"The simulation of {task.model} blows up. Shorten its timestep, lower its actuators' gains, or give "
-                'it <option integrator="implicitfast"/>.'
-            )
-        fallen = (first - achieved)[:, 2::3].max(0) > 2 * scene.size + 10 * task.randomise.noise + task.tolerance
-        if task.object and number == _TRIAL_STEPS // 2 and fallen.any():
-            raise InputError(
-                f"{task.object[fallen.argmax()].name} falls from its start. Lower its region on to a surface, or add "
-                "a table with a line such as table = 0.0."
-            )
-    return scene
+def _checked_scene(task: TaskFile, xml: str, assets: tuple[tuple[str, bytes], ...], new: frozenset[str]) -> Scene:
+    """Building a scene and trying it takes a while, and a run opens many instances."""
+    return checks.checked_scene(Mjcf(xml, dict(assets)), task, new)
+
+
+def _changed(file: Path, own: TaskFile, changes: dict[str, Any]) -> tuple[TaskFile, Path, frozenset[str]]:
+    """The task, its model's file, and the keys whose values no run has trained on."""
+    folder, new = file.parent, {*TaskFile.model_fields, *Randomise.model_fields}
+    if run := keeping_run(file):
+        given = run.get("env_kwargs", {})
+        if changes.get("model") in (None, given.get("model")):  # the run keeps the model that it was given
+            changes = {key: value for key, value in changes.items() if key != "model"}
+            trained = [*given.items(), ("horizon", run.get("max_episode_steps"))]
+            new = {key for key, value in changes.items() if (key, np.array(value, object).tolist()) not in trained}
+        else:
+            folder = Path(str(run.get("env"))).expanduser().parent
+    task = own.varied(changes, str(file))
+    return task, folder / Path(task.model.replace("\\", "/")).expanduser(), frozenset(new)
 
 
 class ArmEnv(gym.Env):
@@ -67,10 +67,11 @@ class ArmEnv(gym.Env):
     ) -> None:
         file = Path(path).expanduser()
         self.file = TaskFile.read(file)
-        task = self.file.varied(changes, path)
-        model = file.parent / Path(task.model.replace("\\", "/")).expanduser()
+        task, model, new = _changed(file, self.file, changes)
         try:
-            self.scene = _checked_scene(task, model, Mjcf.read(model).checksum())
+            xml, assets = Mjcf.read(model)
+            # Each environment has a model of its own, since stepping writes to it and users edit it.
+            self.scene = copy.deepcopy(_checked_scene(task, xml, tuple(assets.items()), new))
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
         self.simulator = ArmSimulator(self.scene, 1)
@@ -87,6 +88,9 @@ class ArmEnv(gym.Env):
         }
         self.observation_space = gym.spaces.Dict(boxes)
         self.action_space = gym.spaces.Box(-1, 1, (self.simulator.control.action_size,), np.float32)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_renderer": None}
 
     @property
     def goal(self) -> np.ndarray:

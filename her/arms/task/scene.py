@@ -1,55 +1,19 @@
-"""Builds a task file's model, and checks that the task can be played in it."""
+"""Lays a task file's task out in its model: where the arm starts, where it may go, and how it grips."""
 
 import itertools
-from typing import Any
 
-import mujoco
 import numpy as np
 
-from her.arms.model.anatomy import Anatomy, extent, free_bodies, names, require_name
-from her.arms.model.contacts import firm_up
-from her.arms.model.mjcf import Mjcf, compiled
+from her.arms.model import servos
+from her.arms.model.anatomy import Anatomy, extent, names
+from her.arms.model.mjcf import Mjcf
+from her.arms.task.building import build_model
 from her.arms.task.control import Gripper, Layout
 from her.arms.task.task_file import TaskFile
 from her.errors import InputError
 
 DOWN = np.array([[0.0, 0, -1]])
-_DENSITY = 700  # of wood
-_COLOURS = [(0.85, 0.3, 0.2), (0.2, 0.5, 0.85), (0.3, 0.7, 0.3), (0.9, 0.75, 0.2)]
 _SEEDS = 24  # first guesses for inverse kinematics
-
-
-def build_model(mjcf: Mjcf, task: TaskFile) -> tuple[Any, np.ndarray | None, np.ndarray]:
-    """The model with the task's table and boxes, its first keyframe's positions if it has one, and its targets."""
-    spec = mjcf.spec()
-    if task.table is not None:
-        plane = mujoco.mjtGeom.mjGEOM_PLANE
-        spec.worldbody.add_geom(type=plane, pos=[0, 0, task.table], size=[1, 1, 0.1], rgba=[0.75, 0.72, 0.66, 1])
-        if not spec.lights:
-            spec.worldbody.add_light(pos=[0, 0, task.table + 3], dir=[0, 0, -1])
-    for one, colour in zip(task.object, itertools.cycle(_COLOURS)):
-        if one.size and spec.body(one.name):
-            raise InputError(f"The model already has a body named {one.name}. Leave out its size, or rename it.")
-        if one.size:
-            body = spec.worldbody.add_body(name=one.name, pos=np.mean(one.start, 0))
-            body.add_freejoint(name="" if spec.joint(one.name) else one.name)
-            geom = body.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=np.array(one.size) / 2, rgba=[*colour, 1])
-            geom.density, geom.contype, geom.conaffinity, geom.group = _DENSITY, 1, 1, 0
-    keys = [(np.array(key.qpos), np.array(key.ctrl)) for key in spec.keys]
-    for key in list(spec.keys):  # they lack the added boxes
-        spec.delete(key)
-    spec.option.timestep = task.period / np.ceil(task.period / spec.option.timestep - 1e-6)
-    model = compiled(spec, task.model)
-    for one in task.object:
-        require_name(one.name, free_bodies(model), "free body")
-    if task.object and task.gripper and task.opening and task.firm_contacts:
-        firm_up(spec, Anatomy(model, task.effector, task.offset), [one.name for one in task.object])
-        model = compiled(spec, task.model)
-    model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
-    positions, targets = keys[0] if keys else (None, np.zeros(0))
-    if positions is not None:
-        positions = np.concatenate([positions, model.qpos0[len(positions) :]])
-    return model, positions, np.concatenate([targets, np.zeros(model.nu - len(targets))])
 
 
 def pointing_down(anatomy: Anatomy, point: np.ndarray, first: np.ndarray | None) -> np.ndarray:
@@ -76,7 +40,7 @@ class Scene:
     def __init__(self, mjcf: Mjcf, task: TaskFile) -> None:
         self.task = task
         self.mjcf = mjcf
-        self.model, keyframe, self.start_targets = build_model(mjcf, task)
+        self.model, keyframe, self.start_targets, self.start_activations = build_model(mjcf, task)
         model = self.model
         self.anatomy = anatomy = Anatomy(model, task.effector, task.offset)
         self._require_metres()
@@ -95,7 +59,7 @@ class Scene:
         self.start = model.qpos0.copy() if keyframe is None else keyframe
         if keyframe is None:
             self.start[anatomy.addresses] = ready
-        self.start_targets[anatomy.actuators] = self.start[anatomy.addresses] * anatomy.ratios
+        self.start_targets[anatomy.controls] = self.start[anatomy.addresses] * anatomy.ratios
 
         # The effector may get behind an object and above a stack, but not far into the table.
         margin = 1.5 * self.size + task.tolerance
@@ -112,9 +76,9 @@ class Scene:
             ratios=anatomy.ratios.tolist(),
             limits=anatomy.limits.tolist(),
             held={
-                name: float(self._within_range(index, self.start_targets[index]))
+                name: self._held_target(index)
                 for index, name in enumerate(names(model, "actuator"))
-                if name and index not in commanded
+                if name and index not in commanded and model.actuator_ctrlnum[index]
             },
             gripper=gripper,
             ready=ready.tolist(),
@@ -133,9 +97,10 @@ class Scene:
             staying=[one.name for one in task.object if not (one.goal or one.on)],
         )
 
-    def _within_range(self, actuator: int, target: float) -> float:
-        limited = self.model.actuator_ctrllimited[actuator]
-        return np.clip(target, *self.model.actuator_ctrlrange[actuator]) if limited else target
+    def _held_target(self, actuator: int) -> float:
+        target = self.start_targets[self.model.actuator_ctrladr[actuator]]
+        accepted = servos.accepted(self.model, actuator)
+        return float(target if accepted is None else target.clip(*accepted))
 
     def _gripper(self, ready: np.ndarray) -> Gripper | None:
         """Also sets its first target. A gripper that may not open is only held closed."""
@@ -158,7 +123,7 @@ class Scene:
         targets, positions = (
             (closed, closed + task.opening * (opened - closed)) for closed, opened in (jaws.targets, jaws.positions)
         )
-        self.start_targets[model.actuator(task.gripper).id] = targets[1]
+        self.start_targets[model.actuator_ctrladr[model.actuator(task.gripper).id]] = targets[1]
         return Gripper(task.gripper, model.joint(jaws.joint).name, targets, positions) if task.opening else None
 
     def _require_metres(self) -> None:

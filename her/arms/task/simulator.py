@@ -7,16 +7,18 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from her.arms.model import servos
 from her.arms.task.control import Control, Readings
 from her.arms.task.scene import Scene
 from her.engine.stepping import Observations, Step
 from her.errors import InputError
 from her.robots import stability
 
-_TRIES = 100  # to place the objects clear of everything, and away from their goals
+_TRIES = 10_000  # to place the objects clear of everything, and away from their goals
 _SETTLING_SECONDS = 0.5
 _PENETRATION = 0.1  # as a share of an object's size
-_RANDOMISED = ("body_mass", "body_inertia", "geom_friction", "actuator_gainprm", "actuator_biasprm")
+_FRICTIONS = ("geom_friction", "pair_friction", "flex_friction")
+_RANDOMISED = ("body_mass", "body_inertia", "actuator_gainprm", "actuator_biasprm", *_FRICTIONS)
 _DERIVED = ("body_subtreemass", "body_invweight0", "dof_invweight0", "dof_M0")  # by MuJoCo, from the masses
 
 
@@ -32,12 +34,12 @@ class Copy:
     def __init__(self, model: Any) -> None:
         self.data = mujoco.MjData(model)
         self.rng = np.random.default_rng(0)
-        self.parameters: list[np.ndarray] = []
+        self.parameters: dict[str, np.ndarray] = {}  # by the name of the model's array
         self.pending: collections.deque[np.ndarray] = collections.deque()  # targets that the delay holds back
 
 
 class ArmSimulator:
-    """The copies share one model, which gets each one's parameters just before its step."""
+    """The copies share the scene's model, which holds each one's parameters for the length of its step."""
 
     def __init__(self, scene: Scene, width: int = 25) -> None:
         self.scene = scene
@@ -47,7 +49,7 @@ class ArmSimulator:
         self.copies: list[Copy] = []
         self.goals = np.zeros((width, 3 * max(len(scene.bodies), 1)))
         self.errors = np.zeros_like(self.goals)  # of the latest achieved goals
-        self._actuators = [model.actuator(name).id for name in self.control.actuators]
+        self._controls = model.actuator_ctrladr[[model.actuator(name).id for name in self.control.actuators]]
         gripper = scene.layout.gripper
         self._gripper = model.joint(gripper.joint).qposadr if gripper else np.arange(0)
         self._poses = scene.object_addresses[:, None] + np.arange(7)
@@ -56,8 +58,6 @@ class ArmSimulator:
         moving = model.body_weldid[model.geom_bodyid] > 0  # the table may share the arm's fixed base
         self._on_arm = moving & (model.body_rootid[model.geom_bodyid] == model.body_rootid[scene.anatomy.body])
         self._substeps = round(scene.task.period / model.opt.timestep)
-        self._live = [getattr(model, name) for name in (*_RANDOMISED, *_DERIVED)]
-        self._nominal = [array.copy() for array in self._live]
         self._settled = self._settle()
 
     def reset(self, seeds: Sequence[Any]) -> Observations:
@@ -74,15 +74,23 @@ class ArmSimulator:
         return self._observed(rows, readings)
 
     def step(self, actions: np.ndarray, copies: np.ndarray) -> Step:
-        for row, targets in zip(copies, self.control.targets(copies, actions), strict=True):
-            copy = self.copies[row]
-            copy.pending.append(targets)
-            copy.data.ctrl[self._actuators] = copy.pending.popleft()
-            self._load(copy.parameters)
-            mujoco.mj_step(self.model, copy.data, self._substeps)
-        self._load(self._nominal)
+        live = {name: getattr(self.model, name) for name in (*_RANDOMISED, *_DERIVED)}
+        nominal = {name: array.copy() for name, array in live.items() if array.size}
+        try:
+            for row, targets in zip(copies, self.control.targets(copies, actions), strict=True):
+                copy = self.copies[row]
+                copy.pending.append(targets)
+                copy.data.ctrl[self._controls] = copy.pending.popleft()
+                for name in nominal:
+                    live[name][:] = copy.parameters[name]
+                mujoco.mj_step(self.model, copy.data, self._substeps)
+        finally:
+            for name, values in nominal.items():
+                live[name][:] = values
         readings, errors = self._read(copies)
         seen = self._observed(copies, readings)
+        if not self.scene.bodies:  # the joints' readings miss any play in the arm
+            errors = seen["achieved_goal"] - [self._effector(self.copies[row].data) for row in copies]
         self.errors[copies] = errors
         success = successes(np, seen["achieved_goal"] - errors, self.goals[copies], self.scene.task.tolerance) * 1.0
         if self.scene.layout.bases:
@@ -101,15 +109,21 @@ class ArmSimulator:
     def close(self) -> None:
         self.copies.clear()
 
-    def _load(self, parameters: list[np.ndarray]) -> None:
-        for live, values in zip(self._live, parameters, strict=True):
-            live[:] = values
+    def _effector(self, data: Any) -> np.ndarray:
+        anatomy = self.scene.anatomy
+        mujoco.mj_kinematics(self.model, data)
+        return data.xpos[anatomy.body] + data.xmat[anatomy.body].reshape(3, 3) @ anatomy.point
+
+    def _start(self, data: Any, positions: np.ndarray) -> None:
+        mujoco.mj_resetData(self.model, data)
+        data.qpos, data.ctrl, data.act = positions, self.scene.start_targets, self.scene.start_activations
+        servos.hold(self.model, data)
 
     def _settle(self) -> np.ndarray:
         """The start, once the arm has sagged under its weight and the gripper has moved, with no objects about."""
         scene = self.scene
         data = mujoco.MjData(self.model)
-        data.qpos, data.ctrl = scene.start, scene.start_targets
+        self._start(data, scene.start)
         data.qpos[scene.object_addresses + 2] += 100 + np.arange(len(scene.bodies))
         mujoco.mj_step(self.model, data, round(_SETTLING_SECONDS / self.model.opt.timestep))
         self.blew_up = stability.take_warnings(data)
@@ -123,52 +137,51 @@ class ArmSimulator:
         scene, ranges = self.scene, self.scene.task.randomise
         # Half and double are equally likely.
         mass, friction, gain = np.exp(copy.rng.uniform(*np.log([ranges.mass, ranges.friction, ranges.gain]).T))
-        copy.parameters = [one.copy() for one in self._nominal]
-        masses, inertias, frictions, gains, biases, tree_masses, body_weights, dof_weights, dof_masses = copy.parameters
+        copy.parameters = drawn = {name: getattr(self.model, name).copy() for name in (*_RANDOMISED, *_DERIVED)}
         roots = self.model.body_rootid
         heavier = np.isin(roots, scene.bodies) if scene.bodies else np.arange(len(roots)) == scene.anatomy.body
-        masses[heavier] *= mass
-        inertias[heavier] *= mass
+        drawn["body_mass"][heavier] *= mass
+        drawn["body_inertia"][heavier] *= mass
         if scene.bodies:  # a free body's motion and its contacts' stiffness follow the derived values
             dofs = heavier[self.model.dof_bodyid]
-            tree_masses[heavier] *= mass
-            dof_masses[dofs] *= mass
-            body_weights[heavier] /= mass
-            dof_weights[dofs] /= mass
-        # A contact takes the larger of its two geoms' frictions, so all geoms change together.
-        frictions *= friction
-        gains[:, 0] *= gain
-        biases[:, :2] *= gain
+            drawn["body_subtreemass"][heavier] *= mass
+            drawn["dof_M0"][dofs] *= mass
+            drawn["body_invweight0"][heavier] /= mass
+            drawn["dof_invweight0"][dofs] /= mass
+        # A contact takes the larger of its two geoms' frictions, or its pair's, so all of them change together.
+        for name in _FRICTIONS:
+            drawn[name] *= friction
+        drawn["actuator_gainprm"][:, 0] *= gain
+        drawn["actuator_biasprm"][:, :2] *= gain
         delay = copy.rng.integers(ranges.delay[0], ranges.delay[1] + 1)
-        copy.pending = collections.deque([scene.start_targets[self._actuators]] * delay)
+        copy.pending = collections.deque([scene.start_targets[self._controls]] * delay)
 
     def _place(self, copy: Copy) -> np.ndarray:
         """Starts an episode, and returns its goal."""
-        scene, data, rng = self.scene, copy.data, copy.rng
-        task = scene.task
-        mujoco.mj_resetData(self.model, data)
-        data.qpos, data.ctrl = self._settled, scene.start_targets
-        if task.goal:
-            mujoco.mj_kinematics(self.model, data)
-            return rng.uniform(*task.goal)
-        obstacle = None
+        self._start(copy.data, self._settled)
+        if self.scene.task.goal:
+            mujoco.mj_kinematics(self.model, copy.data)
+            return copy.rng.uniform(*self.scene.task.goal)
         for _ in range(_TRIES):
-            starts = np.array([rng.uniform(*one.start) for one in task.object])
-            data.qpos[self._poses[:, :3]] = starts
-            if obstacle := self._obstacle(data):
-                continue
-            own = [(one, start) for one, start in zip(task.object, starts, strict=True) if not one.on]
-            places = {one.name: rng.uniform(*one.goal) if one.goal else start for one, start in own}
-            goal = self.control.stacked(places)
-            gaps = [np.linalg.norm(a - b) for a in places.values() for b in places.values() if a is not b]
-            # An episode that began solved would flatter the success rate.
-            if min(gaps, default=np.inf) > scene.size and not successes(np, starts.ravel(), goal, task.tolerance):
-                return goal
-        raise InputError(
-            f"{obstacle}. Raise or move its start region."
-            if obstacle
-            else "The objects start within the tolerance of their goals, or their goals overlap. Widen the regions."
-        )
+            if not isinstance(outcome := self.try_placing(copy), str):
+                return outcome
+        raise InputError(outcome)
+
+    def try_placing(self, copy: Copy) -> np.ndarray | str:
+        """Draws the objects' places once. Returns their goal, or else why those places will not do."""
+        task, rng = self.scene.task, copy.rng
+        starts = np.array([rng.uniform(*one.start) for one in task.object])
+        copy.data.qpos[self._poses[:, :3]] = starts
+        if obstacle := self._obstacle(copy.data):
+            return obstacle
+        own = [(one, start) for one, start in zip(task.object, starts, strict=True) if not one.on]
+        places = {one.name: rng.uniform(*one.goal) if one.goal else start for one, start in own}
+        goal = self.control.stacked(places)
+        gaps = [np.linalg.norm(a - b) for a in places.values() for b in places.values() if a is not b]
+        # An episode that began solved would flatter the success rate.
+        if min(gaps, default=np.inf) > self.scene.size and not successes(np, starts.ravel(), goal, task.tolerance):
+            return goal
+        return "The objects start within the tolerance of their goals, or their goals overlap. Widen the regions."
 
     def _obstacle(self, data: Any) -> str | None:
         """Says what an object starts inside of, if any does."""
@@ -178,8 +191,11 @@ class ArmSimulator:
         for pair in data.contact.geom[data.contact.dist < -_PENETRATION * self.scene.size]:
             for own, other in (pair, pair[::-1]):
                 if (body := model.body_rootid[model.geom_bodyid[own]]) in self.scene.bodies:
+                    if model.body_rootid[model.geom_bodyid[other]] in self.scene.bodies:
+                        return "The objects start inside each other. Widen their start regions, or use fewer."
                     name = model.geom(other).name or model.body(model.geom_bodyid[other]).name
-                    return f"{model.body(body).name} starts inside {'the table' if name == 'world' else name}"
+                    name = "the table" if name == "world" else name
+                    return f"{model.body(body).name} starts inside {name}. Raise or move its start region."
         return None
 
     def _read(self, rows: np.ndarray) -> tuple[Readings, np.ndarray]:

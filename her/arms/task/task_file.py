@@ -32,6 +32,7 @@ Positive = Annotated[Number, Field(gt=0)]
 Point = tuple[Number, Number, Number]
 Region = Annotated[tuple[Point, Point], AfterValidator(_ordered)]
 Factors = Annotated[tuple[Positive, Positive], _repeated(2), AfterValidator(_ordered)]
+Name = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 Periods = Annotated[int, Field(ge=0, le=100)]
 
 
@@ -48,7 +49,7 @@ class Randomise(_Table, frozen=True):
 
 
 class Object(_Table, frozen=True):
-    name: str
+    name: Name
     size: Annotated[tuple[Positive, Positive, Positive], _repeated(3)] | None = None  # the whole edges of a box to add
     start: Region
     goal: Region | None = None  # without this or `on`, it must stay where it starts
@@ -56,7 +57,7 @@ class Object(_Table, frozen=True):
 
 
 class TaskFile(_Table, frozen=True):
-    model: str
+    model: Name
     effector: str
     offset: Point = (0, 0, 0)  # from the effector to the point that works on an object, in the effector's frame
     gripper: str | None = None
@@ -66,7 +67,7 @@ class TaskFile(_Table, frozen=True):
     speed: Positive = 0.4
     joint_speed: Positive = 2.0
     period: Annotated[Positive, Field(le=10)] = 0.05
-    horizon: Annotated[int, Field(ge=1, le=100_000)] = 50
+    horizon: Annotated[int, Field(ge=1)] = 50
     tolerance: Positive = 0.03
     table: Number | None = None  # the height of a table to add
     goal: Region | None = None

@@ -1,0 +1,79 @@
+"""Position actuators: what they drive, where their targets go, and how they start."""
+
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from her.errors import InputError
+
+_ON_JOINT, _ON_TENDON = int(mujoco.mjtTrn.mjTRN_JOINT), int(mujoco.mjtTrn.mjTRN_TENDON)
+_FILTERS = int(mujoco.mjtDyn.mjDYN_FILTER), int(mujoco.mjtDyn.mjDYN_FILTEREXACT)
+
+
+def driven_joints(model: Any, actuator: int) -> dict[int, float]:
+    """The joint that an actuator moves, or those of its fixed tendon, each with its coefficient."""
+    kind, target = model.actuator_trntype[actuator], int(model.actuator_trnid[actuator, 0])
+    if kind == _ON_TENDON and model.wrap_type[model.tendon_adr[target]] == int(mujoco.mjtWrap.mjWRAP_JOINT):
+        wraps = model.tendon_adr[target] + np.arange(model.tendon_num[target])
+        return dict(zip(model.wrap_objid[wraps].tolist(), model.wrap_prm[wraps].tolist(), strict=True))
+    return {target: 1.0} if kind == _ON_JOINT else {}
+
+
+def driven_joint(model: Any, actuator: int) -> int | None:
+    return next(iter(driven_joints(model, actuator)), None)
+
+
+def require_position_actuator(model: Any, actuator: int) -> None:
+    stiffness = -model.actuator_biasprm[actuator, 1]
+    integrates = model.actuator_dyntype[actuator] == int(mujoco.mjtDyn.mjDYN_INTEGRATOR)
+    if not (_gain(model, actuator) > 0 and stiffness > 0 and model.actuator_biastype[actuator]) or integrates:
+        raise InputError(
+            f"The actuator {model.actuator(actuator).name or actuator} takes a force or a speed, and a task file needs "
+            'position actuators. Replace it in the model, as in <position joint="..." kp="100" dampratio="1"/>.'
+        )
+    if not model.actuator(actuator).name:
+        raise InputError(f"The model's actuator number {actuator} has no name, which its targets need. Give it one.")
+
+
+def ratio(model: Any, actuator: int) -> float:
+    """Its target, for each unit of its joint's position or its tendon's length."""
+    gear = model.actuator_gear[model.actuator_outadr[actuator], 0]
+    return float(-model.actuator_biasprm[actuator, 1] * gear / _gain(model, actuator))
+
+
+def accepted(model: Any, actuator: int) -> np.ndarray | None:
+    """The range of its targets, if the model gives one. An actuator's target is the first of its controls."""
+    control = model.actuator_ctrladr[actuator]
+    return model.actuator_ctrlrange[control] if model.actuator_ctrllimited[control] else None
+
+
+def target_range(model: Any, actuator: int) -> np.ndarray:
+    """The range that it accepts, or else the targets that take its joints to the ends of theirs."""
+    if (given := accepted(model, actuator)) is not None:
+        return given
+    joints, target = driven_joints(model, actuator), model.actuator_trnid[actuator, 0]
+    spans = [np.sort(share * model.jnt_range[joint]) for joint, share in joints.items() if model.jnt_limited[joint]]
+    # A finger without a range of its own mirrors the one that has it.
+    ends = np.mean(spans, 0) * len(joints) if spans else np.zeros(2)
+    if model.actuator_trntype[actuator] == _ON_TENDON and model.tendon_limited[target]:
+        ends = ends.clip(*model.tendon_range[target]) if spans else model.tendon_range[target]
+    return np.sort(ends * ratio(model, actuator) - model.actuator_biasprm[actuator, 0] / _gain(model, actuator))
+
+
+def hold(model: Any, data: Any) -> None:
+    """Makes it as if the targets in `data` had long been held. A reset leaves filters and delays aiming at zero."""
+    slews = (model.actuator_dyntype == int(mujoco.mjtDyn.mjDYN_PID)) & (model.actuator_dynprm[:, 1] > 0)
+    lagging = slews | (model.actuator_dyntype == _FILTERS[0]) | (model.actuator_dyntype == _FILTERS[1])
+    data.act[model.actuator_actadr[lagging]] = data.ctrl[model.actuator_ctrladr[lagging]]
+    for actuator in np.flatnonzero(model.actuator_history[:, 0]):
+        past = np.tile(data.actuator(actuator).ctrl, (model.actuator_history[actuator, 0], 1))
+        mujoco.mj_initCtrlHistory(model, data, actuator, None, past)
+
+
+def _gain(model: Any, actuator: int) -> float:
+    """The force for each unit of its target. In a <pid>, the usual place of that holds the integral gain."""
+    if model.actuator_gaintype[actuator] != int(mujoco.mjtGain.mjGAIN_PID):
+        return float(model.actuator_gainprm[actuator, 0])
+    takes_position = model.actuator_ctrlspec[actuator] & int(mujoco.mjtCtrlInput.mjINPUT_POS)
+    return float(-model.actuator_biasprm[actuator, 1]) if takes_position else 0.0
