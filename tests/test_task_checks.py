@@ -7,6 +7,7 @@ import pytest
 from small_arm import ARM, GRIP, PUSH, edited, written
 
 import her
+from her.cli import main
 
 GOAL = "goal = [[0.18, -0.06, 0.015], [0.26, 0.06, 0.015]]"
 SLAB = '<worldbody><geom type="box" size="0.06 0.08 0.05" pos="0.22 0 -0.05"/>'
@@ -41,6 +42,13 @@ def test_a_value_that_cannot_work_is_named(old, new, message, tmp_path):
     text, model = (edited(PUSH, old, new), ARM) if old in PUSH else (PUSH, edited(ARM, old, new))
     with pytest.raises(her.InputError, match=message):
         her.make_env(written(tmp_path, text, model), tolerance=0.02)
+
+
+@pytest.mark.parametrize(("new", "message"), [('timestep="0"/>', "timestep"), ('/><size memory="12K"/>', "memory")])
+def test_her_new_names_a_model_that_cannot_be_simulated(new, message, tmp_path, capsys):
+    written(tmp_path, model=edited(ARM, 'timestep="0.005"/>', new))
+    assert main(["new", "push", "--model", str(tmp_path / "arm.xml"), "--out", str(tmp_path / "new.toml")]) == 2
+    assert message in capsys.readouterr().err
 
 
 def test_the_horizon_s_limit_holds_for_a_setting_too(tmp_path):

@@ -2,6 +2,7 @@ import argparse
 from pathlib import Path
 
 from her.arms.drafting.draft import draft
+from her.arms.model.mjcf import simulating
 from her.engine.comm import Communicator
 from her.envs.lookup import make_env
 from her.errors import InputError
@@ -24,7 +25,8 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     if out.exists():
         raise InputError(f"{out} exists already. Delete it, or choose another --out.")
     model = options.model.expanduser()
-    text, choices = draft(options.kind, model, out, options.effector, options.gripper, options.objects)
+    with simulating(model):
+        text, choices = draft(options.kind, model, out, options.effector, options.gripper, options.objects)
     with storage.drafted(out) as file:
         file.write_bytes(text.encode(errors="surrogateescape"))
         make_env(str(file)).close()  # a file that would not train is not left behind

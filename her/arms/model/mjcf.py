@@ -41,7 +41,6 @@ class Mjcf(NamedTuple):
             if flattened:
                 return cls(text.decode(), {name: path.with_name(name).read_bytes() for name in _file_names(spec)})
             spec.assets = assets = _taken(spec, model, path)
-            compiled(spec, path)
             return cls(_FLATTENED + spec.to_xml(), assets)
 
     def spec(self) -> Any:
@@ -62,6 +61,14 @@ def compiled(spec: Any, name: object) -> Any:
             raise InputError(f"{name} has {count:,} {kind}, and the limit is {limits.MODEL_PARTS:,}. Simplify it.")
     with _explained(name):
         return spec.compile()
+
+
+@contextlib.contextmanager
+def simulating(name: object) -> Iterator[None]:
+    try:
+        yield
+    except mujoco.FatalError as error:
+        raise InputError(f"MuJoCo cannot simulate {name}: {' '.join(str(error).split())}") from error
 
 
 @contextlib.contextmanager

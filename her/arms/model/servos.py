@@ -63,6 +63,8 @@ def target_range(model: Any, actuator: int) -> np.ndarray:
 
 def hold(model: Any, data: Any) -> None:
     """Makes it as if the targets in `data` had long been held. A reset leaves filters and delays aiming at zero."""
+    if not (model.na or model.nhistory):
+        return
     slews = (model.actuator_dyntype == int(mujoco.mjtDyn.mjDYN_PID)) & (model.actuator_dynprm[:, 1] > 0)
     lagging = slews | (model.actuator_dyntype == _FILTERS[0]) | (model.actuator_dyntype == _FILTERS[1])
     data.act[model.actuator_actadr[lagging]] = data.ctrl[model.actuator_ctrladr[lagging]]

@@ -7,7 +7,7 @@ import itertools
 import mujoco
 import numpy as np
 
-from her.arms.model.mjcf import Mjcf
+from her.arms.model.mjcf import Mjcf, simulating
 from her.arms.task.scene import Scene
 from her.arms.task.simulator import ArmSimulator
 from her.arms.task.task_file import TaskFile
@@ -21,7 +21,7 @@ _FALLING_SECONDS = 0.6
 
 def checked_scene(mjcf: Mjcf, task: TaskFile, new: frozenset[str]) -> Scene:
     """Only the `new` keys are held to the limits. A run must go on opening with the values that it has trained on."""
-    try:
+    with simulating(task.model):
         _require_within_limits(task, mjcf.spec().option.timestep, new)
         scene = Scene(mjcf, task)
         simulator = ArmSimulator(scene, _TRIAL_EPISODES)
@@ -29,11 +29,6 @@ def checked_scene(mjcf: Mjcf, task: TaskFile, new: frozenset[str]) -> Scene:
         if task.object and new & {"object", "table"}:
             _require_room(simulator)
             _require_goals_on_a_surface(scene)
-    except mujoco.FatalError as error:
-        raise InputError(
-            f"MuJoCo cannot simulate {task.model}: {' '.join(str(error).split())}. Simplify the model, or give it "
-            'more room, as in <size memory="500M"/>.'
-        ) from error
     return scene
 
 

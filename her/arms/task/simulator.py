@@ -58,6 +58,7 @@ class ArmSimulator:
         moving = model.body_weldid[model.geom_bodyid] > 0  # the table may share the arm's fixed base
         self._on_arm = moving & (model.body_rootid[model.geom_bodyid] == model.body_rootid[scene.anatomy.body])
         self._substeps = round(scene.task.period / model.opt.timestep)
+        self._varied: set[str] = set()  # the arrays in which some copy has differed from the model
         self._settled = self._settle()
 
     def reset(self, seeds: Sequence[Any]) -> Observations:
@@ -74,15 +75,15 @@ class ArmSimulator:
         return self._observed(rows, readings)
 
     def step(self, actions: np.ndarray, copies: np.ndarray) -> Step:
-        live = {name: getattr(self.model, name) for name in (*_RANDOMISED, *_DERIVED)}
-        nominal = {name: array.copy() for name, array in live.items() if array.size}
+        live = {name: getattr(self.model, name) for name in self._varied}
+        nominal = {name: array.copy() for name, array in live.items()}
         try:
             for row, targets in zip(copies, self.control.targets(copies, actions), strict=True):
                 copy = self.copies[row]
                 copy.pending.append(targets)
                 copy.data.ctrl[self._controls] = copy.pending.popleft()
-                for name in nominal:
-                    live[name][:] = copy.parameters[name]
+                for name, array in live.items():
+                    array[:] = copy.parameters[name]
                 mujoco.mj_step(self.model, copy.data, self._substeps)
         finally:
             for name, values in nominal.items():
@@ -90,7 +91,7 @@ class ArmSimulator:
         readings, errors = self._read(copies)
         seen = self._observed(copies, readings)
         if not self.scene.bodies:  # the joints' readings miss any play in the arm
-            errors = seen["achieved_goal"] - [self._effector(self.copies[row].data) for row in copies]
+            errors = seen["achieved_goal"] - self._effectors(copies)
         self.errors[copies] = errors
         success = successes(np, seen["achieved_goal"] - errors, self.goals[copies], self.scene.task.tolerance) * 1.0
         if self.scene.layout.bases:
@@ -109,10 +110,13 @@ class ArmSimulator:
     def close(self) -> None:
         self.copies.clear()
 
-    def _effector(self, data: Any) -> np.ndarray:
-        anatomy = self.scene.anatomy
-        mujoco.mj_kinematics(self.model, data)
-        return data.xpos[anatomy.body] + data.xmat[anatomy.body].reshape(3, 3) @ anatomy.point
+    def _effectors(self, rows: np.ndarray) -> np.ndarray:
+        body, point = self.scene.anatomy.body, self.scene.anatomy.point
+        origins, axes = np.empty((len(rows), 3)), np.empty((len(rows), 9))
+        for index, data in enumerate(self.copies[row].data for row in rows):
+            mujoco.mj_kinematics(self.model, data)
+            origins[index], axes[index] = data.xpos[body], data.xmat[body]
+        return origins + axes.reshape(-1, 3, 3) @ point
 
     def _start(self, data: Any, positions: np.ndarray) -> None:
         mujoco.mj_resetData(self.model, data)
@@ -153,6 +157,9 @@ class ArmSimulator:
             drawn[name] *= friction
         drawn["actuator_gainprm"][:, 0] *= gain
         drawn["actuator_biasprm"][:, :2] *= gain
+        self._varied |= {
+            name for name in drawn.keys() - self._varied if (drawn[name] != getattr(self.model, name)).any()
+        }
         delay = copy.rng.integers(ranges.delay[0], ranges.delay[1] + 1)
         copy.pending = collections.deque([scene.start_targets[self._controls]] * delay)
 
