@@ -39,6 +39,7 @@ def test_an_update_never_waits_for_the_gpu():
     assert learner.optimiser.adam.counts.tolist() == [1, 1]
 
 
+@pytest.mark.learns
 @gpu
 @pytest.mark.parametrize("graphs", [False, True])
 def test_cuda_learns_and_its_run_resumes_on_the_cpu(graphs, tmp_path):
@@ -55,6 +56,7 @@ def test_every_algorithm_updates_on_cuda_and_resumes_on_the_cpu(case, tmp_path):
     assert second.metrics[-1]["updates"] > first.metrics[-1]["updates"] > 0
 
 
+@pytest.mark.learns
 @gpu
 @pytest.mark.parametrize("learners", ["all", "1"])
 def test_two_ranks_learn_reach_on_cuda(learners, tmp_path):

@@ -51,6 +51,7 @@ def test_demonstrations_fill_the_end_of_each_batch_in_the_policys_units(expert):
     assert (np.abs(actions[:, None] - shown).max(2).min(1) < 1e-5).tolist()[-20:] == [False] * 4 + [True] * 16
 
 
+@pytest.mark.learns
 @pytest.mark.parametrize("algo", ["ddpg-her", pytest.param("sac", marks=pytest.mark.slow)])
 def test_demonstrations_teach_what_a_short_run_does_not_learn_alone(algo, expert, tmp_path):
     settings = {"algo": algo, "relabel": "none", "steps": 600, "near_distance": "off"}
@@ -113,6 +114,7 @@ def test_unusable_datasets_are_refused(point_run, datasets, tmp_path):
     refused("toys:Point-v0", str(datasets / name), "damaged")
 
 
+@pytest.mark.learns
 @pytest.mark.slow
 def test_a_dataset_from_minaris_own_collector_trains(tmp_path):
     pytest.importorskip("jax", reason="Minari's collector needs minari[create]")
@@ -134,6 +136,7 @@ def test_a_warm_start_acts_like_its_policy(algo, expert):
     np.testing.assert_allclose(agent.policy.act(seen), expert.policy.act(seen), atol=1e-4)
 
 
+@pytest.mark.learns
 def test_a_warm_start_stays_good_once_its_actor_learns(expert, tmp_path):
     settings = {"init_from": expert.out, "actor_delay": 500, "steps": 1920, "eval_every": 240, "seed": 1}
     rows = train(TASK, tmp_path / "run", LEARNS, **settings).metrics

@@ -73,6 +73,7 @@ def test_the_bonus_is_dropped_when_it_clearly_costs_the_tasks_own_reward(gain, m
     assert bonus.better_mode() == mode
 
 
+@pytest.mark.learns
 @pytest.mark.parametrize(
     "shape", ["offset", *(pytest.param(one, marks=pytest.mark.slow) for one in ("squared", "bell"))]
 )
@@ -80,6 +81,7 @@ def test_any_shape_is_learnt(shape, tmp_path):
     assert train("habits:Graded-v0", tmp_path, QUICK, steps=1600, env_kwargs={"shape": shape}).success_rate >= 0.9
 
 
+@pytest.mark.learns
 @pytest.mark.slow
 def test_a_dense_push_is_learnt(tmp_path):
     assert train("pushers:DensePusher-v0", tmp_path, QUICK, steps=25_000, hidden_layers=3).success_rate >= 0.7

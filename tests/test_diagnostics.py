@@ -25,6 +25,7 @@ def test_a_healthy_run_has_the_columns_and_no_warning(tmp_path, capsys):
     assert warnings_in(capsys) == []
 
 
+@pytest.mark.learns
 def test_saturated_actions_show(tmp_path):
     calm = train("toys:Point-v0", tmp_path / "calm", steps=96, learning_rate=1e-9)
     wild = train("toys:Point-v0", tmp_path / "wild", steps=96, learning_rate=0.3, action_penalty=0)

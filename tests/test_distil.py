@@ -44,6 +44,7 @@ def assert_exports(folder, env, tmp_path):
         seen = env.step(own)[0]
 
 
+@pytest.mark.learns
 def test_the_student_masters_both_wirings_only_with_memory(teachers, tmp_path):
     settings = STUDENT | {"steps": 1500, "first_updates": 300, "eval_episodes": 60}
     assert main(["distil", *teachers, "--out", str(tmp_path / "student"), *flags(settings)]) == 0

@@ -125,6 +125,7 @@ def test_updates_follow_the_steps_really_taken(env, limit, tmp_path):
     assert (run.steps, run.metrics[-1]["updates"]) == (1000, pytest.approx(700, abs=20))  # a cycle makes at least one
 
 
+@pytest.mark.learns
 @pytest.mark.parametrize("fine", [0, pytest.param(100, marks=pytest.mark.slow)])
 def test_the_goal_is_reached_and_not_the_cliff(fine, tmp_path):
     steps = 12_000 if fine else 3000

@@ -95,6 +95,7 @@ def test_a_stored_run_of_format_1_opens_and_resumes(case, tmp_path):
     )
 
 
+@pytest.mark.learns
 @pytest.mark.parametrize(
     ("algo", "continuous", "settings"),
     [
@@ -176,6 +177,7 @@ def test_gymnasium_knows_the_tasks_that_come_with_her():
     assert gym.make("her.tasks:her/BitFlip-v0", n_bits=3).action_space.n == 3
 
 
+@pytest.mark.learns
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "algo", "name", "mark"),

@@ -212,6 +212,7 @@ def test_what_cannot_work_with_waypoints_is_refused(settings, message):
         agent_for("far:Zigzag-v0", waypoints=True, **settings)
 
 
+@pytest.mark.learns
 @pytest.mark.slow
 def test_a_large_maze_is_solved_with_no_settings(tmp_path):
     assert train("PointMaze_Large_Diverse_GR-v3", tmp_path, {}, steps=40_000, eval_every=10**6).success_rate >= 0.9

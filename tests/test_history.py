@@ -55,6 +55,7 @@ def test_exploring_sees_the_history_that_is_stored(monkeypatch):
     assert sorted(map(tuple, seen)) == sorted(map(tuple, stored))
 
 
+@pytest.mark.learns
 def test_a_late_noisy_task_without_velocities_is_learnt_with_no_settings(late_run):
     assert (late_run.policy.features.past_actions, late_run.policy.features.past_readings) == (2, 1)
     assert late_run.success_rate >= 0.9

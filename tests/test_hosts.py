@@ -48,6 +48,7 @@ def test_a_cut_link_ends_the_job_with_a_message_and_it_resumes_exactly(across, h
     assert_same_run(private / "whole", private / "cut")
 
 
+@pytest.mark.learns
 def test_two_hosts_without_a_shared_folder_train_and_resume(across, hosts):
     private, environ = across
     (private / "mine.toml").write_text('env = "toys:Point-v0"')

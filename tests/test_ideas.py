@@ -30,6 +30,7 @@ def test_an_example_is_short_and_uses_only_public_names(file):
     assert not re.search(r"(?<!self)(?<!self\.env)\._[a-z]|from her", text)
 
 
+@pytest.mark.learns
 def test_optuna_prunes_through_the_callback(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
     import tune
@@ -40,6 +41,7 @@ def test_optuna_prunes_through_the_callback(tmp_path, monkeypatch):
     assert min(saved_state(tmp_path / str(trial.number))["steps"] for trial in pruned) == 480
 
 
+@pytest.mark.learns
 def test_the_users_critic_is_the_one_in_use(tmp_path):
     assert train("toys:Point-v0", tmp_path / "sees", LEARNS, steps=2400, critic=ideas.Critic).success_rate >= 0.8
     assert train("toys:Point-v0", tmp_path / "blind", LEARNS, steps=2400, critic=ideas.BlindCritic).success_rate <= 0.2
@@ -58,6 +60,7 @@ def test_networks_are_seeded_and_resume_with_their_buffers(algo, tmp_path):
     assert state["weights"][0] == 1  # the frozen parameter
 
 
+@pytest.mark.learns
 def test_a_custom_actor_evaluates_renders_exports_and_warm_starts(tmp_path):
     trained = train("toys:Point-v0", tmp_path / "run", LEARNS, steps=2400, actor=ideas.Actor)
     assert her.evaluate(trained.out, episodes=20)["success_rate"] >= 0.8

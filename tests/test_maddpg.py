@@ -99,6 +99,7 @@ def test_the_gru_is_torchs():
     assert_allclose(gru(np, gates, window.numpy()), reference(window)[1][0].detach(), atol=1e-6)
 
 
+@pytest.mark.learns
 def test_it_learns_and_its_policy_plays_the_pettingzoo_task(tmp_path):
     settings = {
         "steps": 1000,

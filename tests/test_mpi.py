@@ -41,6 +41,7 @@ def test_on_every_rank(ranks, checks, tmp_path):
     assert [line.removeprefix("passed ") for line in said.splitlines() if line.startswith("passed ")] == checks
 
 
+@pytest.mark.learns
 def test_two_ranks_learn_with_one_voice_and_evaluate_like_one(tmp_path):
     job = run("train", "--env=toys:Point-v0", "--out", tmp_path, *flags(LEARNS, steps=8000), ranks=2)
     assert job.stdout == ""
@@ -90,6 +91,7 @@ def test_open_mpis_launcher_with_mpichs_library_is_an_error(tmp_path, monkeypatc
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.learns
 def test_one_process_in_a_slurm_allocation_learns_without_any_mpi(tmp_path):
     script = "import sys; sys.modules['mpi4py'] = None; from her.cli import main; sys.exit(main())"
     environ = {"SLURM_JOB_ID": "1", "SLURM_NTASKS": "8", "SLURM_PROCID": "0"}

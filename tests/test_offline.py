@@ -47,6 +47,7 @@ def recorded(distances, rewards):
     return Episode(7, goals, np.zeros(len(rewards)), np.array(rewards), np.zeros(len(rewards)), False, [])
 
 
+@pytest.mark.learns
 def test_it_learns_with_no_simulator_and_goes_on_online_without_collapsing(tmp_path, capsys):
     assert main(["train", "--dataset=mixed-v0", "--updates=1000", "--out", str(tmp_path / "a"), *flags(SMALL)]) == 0
     said = capsys.readouterr().err
@@ -76,6 +77,7 @@ def test_it_resumes_exactly_and_only_on_the_same_data(env, algo, tmp_path, datas
         her.train(her.Config(resume=whole.out, updates=300))
 
 
+@pytest.mark.learns
 @pytest.mark.slow
 def test_two_ranks_learn_and_one_goes_on(tmp_path):
     options = flags(SMALL, dataset="mixed-v0", env=TASK, updates=800, eval_episodes=30)
@@ -103,6 +105,7 @@ def test_the_offline_losses_by_hand():
     assert conservative_penalty(values, values[:, 0]).item() == pytest.approx(math.log(4))
 
 
+@pytest.mark.learns
 @pytest.mark.parametrize("case", ["dqn-pixels", "dqn-hindsight"])
 def test_dqn_learns_from_recordings_and_distrusts_choices_that_they_lack(case, tmp_path):
     env, settings = CASES[case]

@@ -22,6 +22,7 @@ def test_the_mpi_tests_pass_signals_included():
     assert " passed" in helpers.finish(job, timeout=3000).stdout
 
 
+@pytest.mark.learns
 @pytest.mark.parametrize("learners", ["all", "1"])
 @pytest.mark.parametrize("library", ["mpich", "openmpi"])
 def test_four_ranks_learn_reach_and_resume_exactly(library, learners, tmp_path, monkeypatch):

@@ -129,6 +129,7 @@ def test_cloning_counts_only_demonstrations_that_the_critic_prefers(algo):
     assert actor_loss(4) - actor_loss(0) == pytest.approx(4 * (0.25 + 0) / 2)
 
 
+@pytest.mark.learns
 @pytest.mark.parametrize("algo", ALGOS)
 def test_learns_and_its_saved_policy_acts(algo, tmp_path):
     train("toys:LopsidedActions-v0", tmp_path, LEARNS, algo=algo, steps=2400)

@@ -30,6 +30,7 @@ def at_goal(achieved, goal):
     return np.linalg.norm(achieved - goal, axis=1) < 0.15
 
 
+@pytest.mark.learns
 @pytest.mark.parametrize("name", ["ZeroOne", "Dense", "EndsEarly", "MatrixShaped", "FlagIsSuccess", "NoisySensor"])
 def test_learns(name, tmp_path):
     assert train(f"toys:{name}-v0", tmp_path, LEARNS).success_rate >= 0.9
@@ -40,21 +41,25 @@ def test_noise_does_not_make_every_step_a_success_where_success_ends():
     assert (terminal == at_goal(achieved, goal))[achieved[:, 0] < 0.8].mean() > 0.99
 
 
+@pytest.mark.learns
 def test_learns_with_a_lopsided_action_box(expert):
     assert expert.success_rate >= 0.9
 
 
+@pytest.mark.learns
 def test_learns_one_step_episodes(tmp_path):
     run = train("toys:OneStep-v0", tmp_path, LEARNS, episodes_per_cycle=32, steps=3200, max_episode_steps=1)
     assert run.success_rate >= 0.8
 
 
+@pytest.mark.learns
 @pytest.mark.slow
 def test_learns_when_one_episode_outlasts_many_cycles_worth_of_steps(tmp_path):
     settings = {"max_episode_steps": 400, "steps": 8000, "episodes_per_cycle": "auto", "updates_per_cycle": "auto"}
     assert train("toys:Point-v0", tmp_path, LEARNS, **settings, eval_episodes=10).success_rate >= 0.9
 
 
+@pytest.mark.learns
 def test_hindsight_learns_a_task_that_none_does_not(tmp_path):
     hard = {"env_kwargs": {"size": 6, "threshold": 0.2}, "steps": 8000}
     assert train("toys:Point-v0", tmp_path / "future", LEARNS, **hard).success_rate >= 0.9

@@ -193,6 +193,7 @@ def test_an_image_that_was_scaled_gets_no_action(tmp_path):
         policy.act(seen | {"pixels": seen["pixels"] / 256})
 
 
+@pytest.mark.learns
 @pytest.mark.slow
 def test_two_ranks_learn_spotlight_and_resume_exactly(tmp_path):
     options = flags({}, env="her/Spotlight-v0", eval_every=3000, eval_episodes=20, device="cpu")

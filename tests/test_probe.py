@@ -102,6 +102,7 @@ def test_work_grows_only_linearly_with_the_observations_width(monkeypatch):
     assert findings("habits:Wide-v0", delay=2).response.delay == 2
 
 
+@pytest.mark.learns
 @pytest.mark.parametrize("given", [{}, {"effector": "learnt", "whiten": True}])
 def test_a_drawer_with_constant_columns_is_opened(given, tmp_path):
     assert train("pushers:Drawer-v0", tmp_path, SMALL, steps=4000, **given).success_rate >= 0.9
@@ -124,16 +125,19 @@ def test_fetch_is_measured_rightly(env):
     assert (found.response.delay, found.response.past_readings, found.goal_columns) == (0, 0, [])
 
 
+@pytest.mark.learns
 def test_the_default_learns_to_push(tmp_path):
     assert train("pushers:Pusher-v0", tmp_path, SMALL, steps=14_000, env_kwargs={"unit": 1000}).success_rate >= 0.7
 
 
+@pytest.mark.learns
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "least"), [("Mixed", 0.7), ("Arm", 0.7)])
 def test_the_default_learns_to_push_with_mixed_columns_or_joint_control(name, least, tmp_path):
     assert train(f"pushers:{name}-v0", tmp_path, SMALL, steps=50_000, hidden_layers=3).success_rate >= least
 
 
+@pytest.mark.learns
 @pytest.mark.slow
 def test_with_joint_angles_alone_the_read_out_moves_the_object_more_often(tmp_path):
     default, without = (

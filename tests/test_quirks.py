@@ -24,6 +24,7 @@ from her.policies.observations import ObservationSpec
 NAMES = ["OneBody", "Exclusive", "Polarity", "NestedGoals", "GoalsOnly", "ThreeFrames", "InTorch", "Tiny"]
 
 
+@pytest.mark.learns
 @pytest.mark.parametrize("name", [*NAMES, "ReadsInfoRarely"])
 def test_learns_and_its_saved_policy_does_too(name, tmp_path, capsys):
     steps = 5000 if name == "Polarity" else 2400
@@ -35,6 +36,7 @@ def test_learns_and_its_saved_policy_does_too(name, tmp_path, capsys):
     assert her.evaluate(tmp_path, episodes=20)["success_rate"] >= 0.8
 
 
+@pytest.mark.learns
 def test_discrete_goals_are_categories(tmp_path):
     settings = {"algo": "dqn", "hidden_size": 64, "eval_every": 10**6, "warm_up": 200, "epsilon_steps": 2000}
     assert train("quirks:Rooms-v0", tmp_path, settings, steps=5000, gamma=0.8).success_rate >= 0.95
@@ -124,6 +126,7 @@ def test_a_reset_that_ignores_its_seed_gives_independent_episodes_or_a_warning(t
     assert "reset ignores its seed" in capsys.readouterr().err
 
 
+@pytest.mark.learns
 def test_a_goal_that_switches_on_success_gets_a_note(tmp_path, capsys):
     train("quirks:NewGoalAtOnce-v0", tmp_path, LEARNS, steps=2400)
     assert capsys.readouterr().err.count("sets a new goal") == 1

@@ -82,6 +82,7 @@ def test_a_finished_run_never_gets_a_budget_or_an_evaluation_that_it_did_not_hav
     assert her.Config(config=folder / "config.toml").label == "renamed"
 
 
+@pytest.mark.learns
 def test_stop_at_success_needs_two_evaluations_in_a_row(tmp_path):
     run = train("toys:Point-v0", tmp_path, LEARNS, steps=50_000, eval_every=480, stop_at_success=0.9)
     good = [row["success_rate"] >= 0.9 for row in run.metrics]

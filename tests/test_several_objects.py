@@ -156,6 +156,7 @@ def test_parts_that_do_not_fit_are_refused(settings, message):
         agent_for("far:Pucks-v0", **KNOWN | settings)
 
 
+@pytest.mark.learns
 @pytest.mark.slow
 def test_two_pucks_are_placed_with_no_settings(tmp_path):
     assert train("far:Pucks-v0", tmp_path, {}, steps=30_000, eval_every=10**6).success_rate >= 0.8

@@ -138,6 +138,7 @@ def test_any_column_plots_and_mixed_machines_are_told(tmp_path):
         her.plot(tmp_path, metric="mean_retrun")
 
 
+@pytest.mark.learns
 def test_failures_are_shown_and_mapped(expert, point_run, tmp_path, capsys):
     assert her.render(point_run.out, tmp_path / "a.gif", failures=True, episodes=2).success == [0, 0]
     assert main(["eval", str(point_run.out), "--episodes", "9", "--plot", str(tmp_path / "goals.svg")]) == 0

@@ -65,10 +65,12 @@ def test_each_draft_is_a_gymnasium_task_that_the_batched_simulator_steps(kind, a
     np.testing.assert_allclose(together["observation"][1], alone["observation"], atol=1e-9)
 
 
+@pytest.mark.learns
 def test_a_drafted_reach_is_learnt_with_no_settings(drafts):
     assert train(str(drafts / "reach.toml"), drafts / "reach-run", {}, steps=2000).success_rate >= 0.95
 
 
+@pytest.mark.learns
 @pytest.mark.slow
 def test_a_drafted_push_is_learnt_and_holds_in_the_example_loop(drafts):
     finished = train(str(drafts / "push.toml"), drafts / "push-run", {}, steps=40_000, eval_every=10**6)
@@ -347,6 +349,7 @@ def test_a_concave_finger_collides_as_its_slices(tmp_path):
     assert gap_in_the_corner(firm_contacts=False) < -0.005 < -0.001 < gap_in_the_corner()
 
 
+@pytest.mark.learns
 def test_vary_changes_one_thing_at_a_time(pick_run, expert, tmp_path, capsys):
     varied = ["--vary", "delay=0,4", "--vary", "noise=0.5", "--episodes=30", "--json"]
     assert main(["eval", str(expert.out), *varied]) == 0

@@ -193,6 +193,7 @@ def test_bit_flip_takes_the_default_discount():
     assert settings_for({"algo": "dqn"}, "her/BitFlip-v0")[1].gamma == dqn.DqnSettings.gamma < 1
 
 
+@pytest.mark.learns
 @pytest.mark.slow
 def test_forty_bits_are_learnt_with_the_defaults(tmp_path):
     settings = {"algo": "dqn", "seed": 2, "eval_every": 20_000, "stop_at_success": 0.9, "stop_streak": 1}

@@ -20,12 +20,14 @@ def reversed_run(tmp_path_factory):
     return out
 
 
+@pytest.mark.learns
 def test_evaluation_uses_the_wrappers_of_the_run(reversed_run):
     assert read_config(reversed_run / "config.toml")["wrapper"] == ["wrappers:Reversed", "wrappers:Logged"]
     assert her.evaluate(reversed_run / "checkpoint", episodes=30)["success_rate"] >= 0.9
     assert her.evaluate(reversed_run, episodes=30, wrapper=[])["success_rate"] <= 0.1
 
 
+@pytest.mark.learns
 def test_render_and_record_use_them_too(reversed_run, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     assert main(["render", str(reversed_run), "--out", str(tmp_path / "a.gif")]) == 0
@@ -33,6 +35,7 @@ def test_render_and_record_use_them_too(reversed_run, tmp_path, monkeypatch, cap
     assert capsys.readouterr().err.count("3 episodes, 3 successful") == 2
 
 
+@pytest.mark.learns
 def test_a_policy_file_alone_imports_no_wrapper(reversed_run, tmp_path):
     file = shutil.copy(reversed_run / "policy.safetensors", tmp_path)
     with pytest.raises(her.InputError, match="--wrapper wrappers:Reversed --wrapper wrappers:Logged"):
@@ -76,6 +79,7 @@ def test_a_wrapped_robot_keeps_the_aids_that_still_hold(env, wrapper, mirror, tm
     assert ("mirror is off" in capsys.readouterr().err) != mirror
 
 
+@pytest.mark.learns
 def test_repeated_actions_train(tmp_path, capsys):
     assert train("toys:Point-v0", tmp_path, LEARNS, wrapper=wrappers.Repeated, steps=3000).success_rate >= 0.9
     assert "repeats actions" in capsys.readouterr().err
