@@ -46,10 +46,11 @@ def assert_exports(folder, env, tmp_path):
 
 @pytest.mark.learns
 def test_the_student_masters_both_wirings_only_with_memory(teachers, tmp_path):
-    settings = STUDENT | {"steps": 1500, "first_updates": 300, "eval_episodes": 60}
+    # The last thing that it learns is to tell the wirings apart from the tiny moves that it makes at its goal.
+    settings = STUDENT | {"steps": 4000, "first_updates": 300, "eval_episodes": 60}
     assert main(["distil", *teachers, "--out", str(tmp_path / "student"), *flags(settings)]) == 0
     for wrapper in ([], ["wrappers:Reversed"]):
-        assert her.evaluate(tmp_path / "student", episodes=40, wrapper=wrapper)["success_rate"] >= 0.85
+        assert her.evaluate(tmp_path / "student", episodes=100, wrapper=wrapper)["success_rate"] >= 0.85
     assert_exports(tmp_path / "student", her.make_env("toys:Point-v0"), tmp_path)
     assert len(her.render(tmp_path / "student", tmp_path / "a.gif", episodes=1).success) == 1
 
