@@ -53,13 +53,13 @@ def test_demonstrations_fill_the_end_of_each_batch_in_the_policys_units(expert):
 
 @pytest.mark.learns
 @pytest.mark.parametrize("algo", ["ddpg-her", pytest.param("sac", marks=pytest.mark.slow)])
-def test_demonstrations_teach_what_a_short_run_does_not_learn_alone(algo, expert, tmp_path):
-    settings = {"algo": algo, "relabel": "none", "steps": 600, "near_distance": "off"}
-    demos = record(expert.out)
-    # So short a run varies much with its seed.
-    runs = [train(TASK, tmp_path / f"with{seed}", LEARNS, **settings, demos=demos, seed=seed) for seed in range(5)]
-    assert np.median([run.success_rate for run in runs]) >= 0.8
-    assert train(TASK, tmp_path / "without", LEARNS, **settings).success_rate <= 0.5
+def test_demonstrations_teach_what_a_short_run_does_not_learn_alone(algo, tmp_path):
+    # In four dimensions, exploration hardly ever meets a goal by chance.
+    env, hard = "toys:Point-v0", LEARNS | {"env_kwargs": {"size": 4}}
+    demos = record(train(env, tmp_path / "teacher", hard).out)
+    short = hard | {"algo": algo, "relabel": "none", "steps": 1200}
+    assert train(env, tmp_path / "with", short, demos=demos).success_rate >= 0.8
+    assert train(env, tmp_path / "without", short).success_rate <= 0.5
 
 
 @pytest.mark.slow
