@@ -46,8 +46,8 @@ def folders(patterns):
 
 
 def settings(name):
-    kind = RunSettings if name == "run" else algos.find(name).Settings
-    shared = specs(her.Learner.Settings) if name in ("td3", "sac", "tqc") else {}
+    kind = RunSettings if name == "run" else algos.settings_class(name)
+    shared = specs(algos.settings_class("ddpg-her")) if name in ("td3", "sac", "tqc") else {}
     defaults = as_table(kind())
     lines = ["| Setting | Default | Meaning |", "|---|---|---|"]
     for spec in (spec for spec in specs(kind).values() if spec.name not in shared):

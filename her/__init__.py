@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from her.arms.deploy.controller import Controller
     from her.envs.lookup import make_env
     from her.evaluation.success import evaluate
+    from her.inputs.input import Input
+    from her.planners.planner import Planner
     from her.policies.loading import load_policy
     from her.reports.curves import plot
     from her.reports.video import render
@@ -23,9 +25,11 @@ __all__ = [
     "Config",
     "Controller",
     "HerError",
+    "Input",
     "InputError",
     "Interrupted",
     "Learner",
+    "Planner",
     "evaluate",
     "load_policy",
     "make_env",
@@ -39,7 +43,9 @@ _HOMES = {
     "Aid": "her.agents.hindsight.aid",
     "Config": "her.run.config",
     "Controller": "her.arms.deploy.controller",
+    "Input": "her.inputs.input",
     "Learner": "her.agents.hindsight.learner",
+    "Planner": "her.planners.planner",
     "evaluate": "her.evaluation.success",
     "load_policy": "her.policies.loading",
     "make_env": "her.envs.lookup",

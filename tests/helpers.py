@@ -5,18 +5,22 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import torch
 
 import her
-from her import algos
+from her import aids, algos
 from her.engine.comm import Communicator
 from her.engine.context import Context
 from her.engine.seeding import Purpose
 from her.envs.source import Source
 from her.envs.task import Task
 from her.formats import storage
+from her.inputs.input import Inputs
+from her.policies.observations import ObservationSpec
+from her.run import checkpoint
 from her.run.config import algorithm_settings_in, parse_for, preset_for, run_settings_in
 from her.run.resolution import resolve
 from her.tracking.metrics_reader import read_metrics
@@ -55,6 +59,16 @@ def settings_for(given, task_id):
     """The run's and the algorithm's settings, from the preset and the user alone."""
     values = preset_for(given, task_id) | parse_for(given.get("algo"), given)
     return run_settings_in(values), algorithm_settings_in(values)
+
+
+def inputs_for(observation, goal, **given):
+    """The networks' inputs under these settings, for a task of these sizes that has the Hand's layout."""
+    task = SimpleNamespace(shapes={"observation": [observation], "achieved_goal": [goal], "desired_goal": [goal]})
+    task.robot, task.observation_spec = SimpleNamespace(body_columns=[51, 57]), ObservationSpec("goal", task.shapes)
+    settings = algos.settings_class("ddpg-her")(**given)
+    items = [item for aid in aids.turned_on(settings) for item in aid.policy_inputs(settings, task)]
+    items.sort(key=lambda item: "desired" in item.reads)
+    return Inputs(settings.goal_kind(task), items, settings.observation_clip, settings.normalised_clip)
 
 
 def aid_of(agent, kind):
@@ -112,14 +126,17 @@ def wait_until(condition, job, timeout=120):
 
 
 def saved_state(folder):
-    return storage.read_state(folder / "checkpoint/algorithm.safetensors", "checkpoint", 2)
+    return storage.read_state(folder / "checkpoint/algorithm.safetensors", "checkpoint", checkpoint.FORMAT_VERSION)
 
 
 def saved_episodes(folder):
     """Every stored episode of every rank, as bytes."""
     from her.replay.chunks import unpack
 
-    chunks = (storage.read_state(file, "checkpoint", 2) for file in (folder / "checkpoint").glob("replay-*"))
+    chunks = (
+        storage.read_state(file, "checkpoint", checkpoint.FORMAT_VERSION)
+        for file in (folder / "checkpoint").glob("replay-*")
+    )
     return sorted(e.rows.tobytes() for chunk in chunks if "rows" in chunk for e in unpack(chunk))
 
 

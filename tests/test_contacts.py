@@ -13,10 +13,16 @@ from scipy.spatial.transform import Rotation
 import her
 from her.envs.task import Task
 from her.formats.config_file import read_config
-from her.policies.contacts import Contacts
+from her.goals.point import Reading
+from her.inputs.contacts import Contacts
+from her.user_code.portable import with_tensors
 
 EGG = "HandManipulateEggRotate-v1"
 FINGERS = "ff", "mf", "rf", "lf", "th"
+
+
+def has_contacts(policy):
+    return any(isinstance(item, Contacts) for item in policy.inputs.items)
 
 
 def test_the_points_are_where_mujoco_puts_the_fingers():
@@ -45,12 +51,13 @@ def test_points_beside_beyond_and_inside_a_rod(xp):
     places = np.array([[1.05, 1.025, 1], [0.885, 1, 1], [1, 1, 1.005], [1, 1, 1]])
     still = np.zeros((1, 4, 3, 4, 4))
     still[:, :, 0] = np.eye(4)
-    rod = Contacts(np.c_[places, np.ones(4)][:, :, None], still, np.zeros((1, 4), int), np.array([0, 0, 0.1]), 0.01)
+    rod = Contacts(np.c_[places, np.ones(4)][:, :, None], still, [[0] * 4], np.array([0, 0, 0.1]), 0.01)
     along_x = [1, 1, 1, *Rotation.from_euler("y", np.pi / 2).as_quat()[[3, 0, 1, 2]]]
-    offsets, directions, nearness = rod.compute(xp, xp.asarray(np.zeros((1, 1))), xp.asarray(np.array([along_x])))
+    rod, *read = (with_tensors if xp is torch else list)([rod, np.zeros((1, 1)), np.array([along_x]), None])
+    offsets, directions, nearness = rod.compute(xp, Reading(*read))
     np.testing.assert_allclose(offsets.reshape(4, 3), places - 1, atol=1e-6)
-    np.testing.assert_allclose(directions.reshape(4, 3), [[0, 0.75, 0], [-0.5, 0, 0], [0] * 3, [0] * 3], atol=1e-6)
-    np.testing.assert_allclose(nearness[0], np.exp([-1, -1 / 3, 0, 0]), atol=1e-6)
+    np.testing.assert_allclose(directions.reshape(4, 3), [[0, 0.75, 0], [-0.5, 0, 0], [0] * 3, [0] * 3], atol=1e-5)
+    np.testing.assert_allclose(nearness[0], np.exp([-1, -1 / 3, 0, 0]), atol=1e-5)
 
 
 def test_a_saved_policy_places_the_fingers_by_itself(tmp_path):
@@ -58,7 +65,7 @@ def test_a_saved_policy_places_the_fingers_by_itself(tmp_path):
     agent.cycle()
     agent.policy.save(tmp_path / "policy.safetensors")
     loaded, seen = her.load_policy(tmp_path / "policy.safetensors"), explored(agent)[0].observations
-    assert loaded.features.contacts
+    assert has_contacts(loaded)
     np.testing.assert_array_equal(loaded.act(seen), agent.policy.act(seen))
 
 
@@ -71,7 +78,7 @@ def test_a_version_3_policy_with_contacts_acts_as_it_did():
 @pytest.mark.parametrize("contact_inputs", [True, False])
 def test_a_run_takes_them_from_the_policy_that_it_starts_from(contact_inputs, tmp_path):
     _, second = continued(EGG, tmp_path, contact_inputs=contact_inputs)
-    assert bool(second.policy.features.contacts) == contact_inputs
+    assert has_contacts(second.policy) == contact_inputs
 
 
 @pytest.mark.parametrize("env", ["FetchPush-v4", "HandReach-v3"])

@@ -12,12 +12,11 @@ from helpers import ROOT
 from scipy.stats import binom
 
 import her
-from her.agents.hindsight.measured import MEASURED
 from her.cli import COMMANDS, main
 from her.policies.loading import shipped_success
 from her.reports.runs import find_runs
 from her.reports.tables import first_reaching
-from her.run.config import every_setting
+from her.run.config import every_setting, measured_settings
 from her.settings.run import CHANGEABLE
 
 DOCS = ROOT / "docs"
@@ -44,7 +43,7 @@ def test_the_own_task_page_works_as_written(tmp_path, monkeypatch, capsys):
 
 def test_the_interface_page_lists_the_surface_and_its_example_works(monkeypatch, capsys):
     page = (DOCS / "reference/interface.md").read_text()
-    assert set(re.findall(r"\| `her\.(\w+)", page)) == set(her.__all__)
+    assert set(re.findall(r"(?:\| |`, )`her\.(\w+)", page)) == set(her.__all__)
     assert set(re.findall(r"\bher (\w+)", blocks("reference/interface.md", "")[0])) == set(COMMANDS)
     monkeypatch.chdir(ROOT)
     exec(blocks("reference/interface.md", "python")[0], {})
@@ -139,7 +138,7 @@ def test_no_aid_that_the_probe_turns_on_is_said_to_need_a_preset():
     table = (DOCS / "reference/ddpg-her.md").read_text().split("only the presets")[1].split("\n\n")[1]
     named = set(re.findall(r"(?m)^\| `(\w+)` \|", table))
     assert "mirror" in named
-    assert named & MEASURED == set()
+    assert named & measured_settings() == set()
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Frontier goals and waypoints."""
 
+import dataclasses
 import itertools
 import json
 import shutil
@@ -27,9 +28,11 @@ from her.aids import landmarks
 from her.aids.frontier import Frontier
 from her.aids.waypoints import WaypointMap, next_landmarks, routes
 from her.cli import main
+from her.envs.rollout import play_policy
 from her.formats.config_file import read_config
-from her.policies.observations import GOAL_KEYS
-from her.policies.planners import Waypoints, squared_distances
+from her.goals.nearest import squared_distances
+from her.goals.point import GOAL_KEYS, Point, Reading
+from her.planners.waypoints import Waypoints
 from her.replay.view import Replay
 from her.reports import route_map
 from her.reports.goal_map import goal_map
@@ -43,7 +46,7 @@ HAIRPIN = np.float32([[0, 0], [1, 0], [2, 0], [3, 0], [3, 1], [3, 2], [2, 2], [1
 def hairpin():
     lengths = np.sqrt(squared_distances(HAIRPIN, HAIRPIN))
     table = routes(next_landmarks(np.eye(9, k=1) + np.eye(9, k=-1)), lengths, ahead=2.5)
-    return Waypoints(HAIRPIN, table, reach=2.0)
+    return Waypoints(Point(2), HAIRPIN, table, reach=2.0)
 
 
 def config_of(trained):
@@ -64,7 +67,7 @@ def test_the_next_goal_is_within_reach_and_only_the_last_is_near():
     starts, goals = np.float32([[[0, 0], [2, 0], [1, 2], [0, 0]], [[0, 2], [0, 2], [0.1, 2], [-9, 0]]])
     # The second waypoint is 1 away, and is shown at 0.6 of the reach.
     expected = [[2, 0], [3.2, 0], [0.1, 2], [-2, 0]]
-    np.testing.assert_allclose(hairpin().next_goals(starts, goals), expected, atol=1e-6)
+    np.testing.assert_allclose(hairpin().plan(np, Reading(None, starts, goals), None)[0], expected, atol=1e-6)
 
 
 def test_the_cheapest_route_wins_and_a_goal_without_one_is_headed_for_directly():
@@ -87,10 +90,10 @@ def test_the_map_stays_bounded_and_connected(monkeypatch):
     agent = agent_for("far:Zigzag-v0", **FAR | {"length_scale": 0.01})
     for _ in range(2):
         agent.cycle()
-    aid, frontier = aid_of(agent, WaypointMap), aid_of(agent, Frontier)
+    aid = aid_of(agent, landmarks.Landmarks)
     assert 1 < len(aid.points) <= 6
     assert aid.spacing > 0.01
-    assert aid.moves.shape == agent.policy.planner.routes.shape == (len(frontier.visits),) * 2
+    assert aid.moves.shape == agent.policy.planners[0].routes.shape == (len(aid.visits),) * 2
     assert np.linalg.matrix_power(aid.moves | aid.moves.T | np.eye(len(aid.points), dtype=bool), 6).all()
 
 
@@ -123,7 +126,7 @@ def test_both_turn_on_for_far_goals_only_and_can_be_switched_off(zigzag, point_r
     off = train("far:Zigzag-v0", tmp_path, **SHORT | {"steps": 800, "waypoints": False})
     found = [(one["frontier"], one["waypoints"], one["goal_input"]) for one in map(config_of, (zigzag, point_run, off))]
     assert found == [(True, True, "relative"), (False, False, "difference"), (True, False, "difference")]
-    assert [bool(one.policy.planner) for one in (zigzag, point_run, off)] == [True, False, False]
+    assert [bool(one.policy.planners) for one in (zigzag, point_run, off)] == [True, False, False]
 
 
 def test_a_robot_that_strong_actions_make_no_faster_gets_a_narrow_range(zigzag, tmp_path):
@@ -140,7 +143,7 @@ def test_a_robot_that_strong_actions_make_no_faster_gets_a_narrow_range(zigzag, 
 def test_an_episode_that_stands_still_is_cut_short_and_fined():
     agent = agent_for("far:Zigzag-v0", **FAR, gamma=0.9, episodes_per_cycle=1)
     frontier = aid_of(agent, Frontier)
-    frontier.spacing = 10  # every move is then a standstill
+    frontier.map.spacing = 10  # every move is then a standstill
     assert [len(episode) for episode in explored(agent)] == [32]  # three look-aheads of ten steps, and two
     path = np.concatenate([np.linspace([9, 0], [1, 0], 5), np.zeros((26, 2))])
     assert frontier._stranded(path, path)[:, 0].tolist() == [0] * 5 + [1] * 25
@@ -156,9 +159,24 @@ def test_a_stored_run_with_a_planner_acts_the_same_and_resumes(name, tmp_path):
     assert her.train(her.Config(resume=folder, steps=settings.steps + 60)).metrics[-1]["updates"] > expected["updates"]
 
 
-def test_distil_refuses_a_teacher_with_a_planner(zigzag, tmp_path, capsys):
-    assert main(["distil", str(zigzag.out), str(zigzag.out), "--out", str(tmp_path)]) == 2
-    assert "has a planner" in capsys.readouterr().err
+@pytest.mark.parametrize("env", ["far:Saturates-v0", "far:Pucks-v0"])
+def test_a_teacher_with_a_planner_advises_what_its_policy_does(env):
+    given = FAR | {"action_range": 0.25} if "Sat" in env else {"goal_parts": 2, "effector": [0, 1], "past_actions": 1}
+    agent = agent_for(env, **given, episodes_per_cycle=2)
+    agent.cycle()
+    (episode,) = play_policy(agent.policy, agent.task.envs, [1], 40)
+    features = agent.task.observation_spec.features(episode.observations)
+    advised, _ = agent.actions_and_values(features[:-1], episode.actions)
+    np.testing.assert_allclose(advised, episode.actions, atol=1e-3)
+    unplanned = dataclasses.replace(agent.policy, planners=())
+    assert np.abs(next(play_policy(unplanned, agent.task.envs, [1], 40)).actions - advised).max() > 0.01
+    assert np.abs(next(agent.stored_episodes())[1]).max() <= given.get("action_range", 1)
+
+
+def test_teachers_with_planners_are_distilled(zigzag, tmp_path):
+    short = ["--steps=400", "--first-updates=20", "--hidden-size=16", "--eval-episodes=2", "--stored-steps=800"]
+    assert main(["distil", str(zigzag.out), str(zigzag.out), "--out", str(tmp_path), *short]) == 0
+    assert her.load_policy(tmp_path).act(her.make_env("far:Zigzag-v0").reset(seed=0)[0]).shape == (2,)
 
 
 def test_a_resumed_run_equals_an_uninterrupted_one(zigzag, tmp_path):
@@ -174,7 +192,7 @@ def test_ranks_share_one_map_and_resume_exactly(learners, tmp_path):
         run("train", "--out", tmp_path / name, *flags(**options | {"steps": steps}), ranks=2)
     run("train", "--resume", tmp_path / "parts", "--steps", 3200, ranks=2)
     assert_same_run(tmp_path / "whole", tmp_path / "parts")
-    assert len(her.load_policy(tmp_path / "whole/checkpoint").planner.landmarks) > 5
+    assert len(her.load_policy(tmp_path / "whole/checkpoint").planners[0].landmarks) > 5
 
 
 def test_the_saved_policy_and_its_export_hold_the_planner(zigzag, tmp_path):
@@ -200,16 +218,12 @@ def test_the_plot_and_the_video_show_waypoints(zigzag, tmp_path):
 
 
 def test_a_warm_start_keeps_to_waypoints(zigzag, tmp_path):
-    assert train("toys:Point-v0", tmp_path, steps=200, init_from=str(zigzag.out)).policy.planner
+    assert train("toys:Point-v0", tmp_path, steps=200, init_from=str(zigzag.out)).policy.planners
 
 
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [({"relabel": "none"}, "relabel is none"), ({"goal_parts": 2}, "placed in turn")],
-)
-def test_what_cannot_work_with_waypoints_is_refused(settings, message):
-    with pytest.raises(her.InputError, match=message):
-        agent_for("far:Zigzag-v0", waypoints=True, **settings)
+def test_waypoints_without_hindsight_are_refused():
+    with pytest.raises(her.InputError, match="relabel is none"):
+        agent_for("far:Zigzag-v0", waypoints=True, relabel="none")
 
 
 @pytest.mark.learns

@@ -12,6 +12,7 @@ from helpers import TESTS, run, saved_episodes, train
 
 import her
 from her.formats import storage
+from her.policies.policy import FORMAT_VERSION as POLICY_VERSION
 from her.run.folder import RunFolder
 from her.tracking.metrics_reader import read_metrics
 
@@ -48,6 +49,7 @@ def test_a_new_process_gets_the_same_actions_without_torch_mujoco_or_mpi(point_r
 import json, sys
 sys.modules.update(torch=None, mujoco=None, mpi4py=None, gymnasium=None)
 import her
+from her.policies.policy import FORMAT_VERSION as POLICY_VERSION
 print(json.dumps(her.load_policy(sys.argv[1]).act(json.loads(sys.argv[2])).tolist()))
 """
     batch = observations(5)
@@ -89,7 +91,7 @@ class Trap:
 
 def test_damaged_foreign_and_newer_policies_are_refused(point_run, tmp_path):
     good, file = (point_run.out / "policy.safetensors").read_bytes(), tmp_path / "bad.safetensors"
-    state = storage.read_state(point_run.out / "policy.safetensors", "policy", 3)
+    state = storage.read_state(point_run.out / "policy.safetensors", "policy", POLICY_VERSION)
     for write, message in [
         (lambda: None, "no policy file"),
         (lambda: file.write_bytes(b""), "truncated"),
@@ -97,8 +99,11 @@ def test_damaged_foreign_and_newer_policies_are_refused(point_run, tmp_path):
         (lambda: file.write_bytes(good[:-1] + bytes([good[-1] ^ 1])), "checksum"),
         (lambda: file.write_bytes(pickle.dumps(Trap(tmp_path / "ran"))), "not a her policy"),
         (lambda: safetensors.numpy.save_file({"w": np.zeros(3)}, file), "not a her policy"),
-        (lambda: storage.write_state(file, "policy", 4, state), "newer release.*upgrade her"),
-        (lambda: storage.write_state(file, "policy", 3, state | {"mean": np.zeros(99)}), "don't fit together"),
+        (lambda: storage.write_state(file, "policy", POLICY_VERSION + 1, state), "newer release.*upgrade her"),
+        (
+            lambda: storage.write_state(file, "policy", POLICY_VERSION, state | {"mean": np.zeros(99)}),
+            "don't fit together",
+        ),
     ]:
         write()
         with pytest.raises(her.InputError, match=message):

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 import her
 from her.aids.mirror import Mirror
+from her.inputs.history import History
 from her.policies.export import export
-from her.policies.history import History
 
 LATE = {"env_kwargs": {"delay": 2, "noise": 0.005}}
 QUICK = {"hidden_size": 64, "hidden_layers": 2, "eval_every": 10**6, "eval_episodes": 50, "device": "cpu"}
@@ -46,8 +46,8 @@ def test_acting_remembers_what_replay_stores(past_readings, past_actions, steps,
 def test_exploring_sees_the_history_that_is_stored(monkeypatch):
     agent = agent_for("habits:Falls-v0", past_actions=2, past_readings=1, random_actions=0.9, episodes_per_cycle=20)
     seen = []
-    inputs = type(agent.policy).inputs
-    monkeypatch.setattr(type(agent.policy), "inputs", lambda *given: seen.extend(given[2]) or inputs(*given))
+    inputs = type(agent.policy).normalised
+    monkeypatch.setattr(type(agent.policy), "normalised", lambda *given: seen.extend(given[2]) or inputs(*given))
     episodes = explored(agent)
     columns = agent.columns
     stored = np.concatenate([columns.pack(one).rows[:-1, columns.history] for one in episodes])
@@ -57,7 +57,7 @@ def test_exploring_sees_the_history_that_is_stored(monkeypatch):
 
 @pytest.mark.learns
 def test_a_late_noisy_task_without_velocities_is_learnt_with_no_settings(late_run):
-    assert (late_run.policy.features.past_actions, late_run.policy.features.past_readings) == (2, 1)
+    assert (late_run.policy.history.past_actions, late_run.policy.history.past_readings) == (2, 1)
     assert late_run.success_rate >= 0.9
     assert her.evaluate(late_run.out, episodes=30)["success_rate"] >= 0.9
 
@@ -106,7 +106,7 @@ def test_a_run_with_memory_resumes_exactly_and_warm_starts(tmp_path):
     her.train(her.Config(resume=tmp_path / "cut", steps=1000))
     assert_same_run(tmp_path / "whole", tmp_path / "cut", metrics=False)
     again = train("habits:Glider-v0", tmp_path / "again", steps=200, init_from=tmp_path / "whole")
-    assert again.policy.features.past_actions == 2
+    assert again.policy.history.past_actions == 2
 
 
 def test_a_teacher_with_memory_advises_what_its_policy_does():

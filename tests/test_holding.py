@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from her.aids.holding import Holding
-from her.aids.turns import NearTurns, TurnProgress
+from her.aids.turns import NearTurns, Turns
 from her.formats.config_file import read_config
-from her.policies.rotations import turn_to, turned
+from her.goals.point import Reading
+from her.goals.pose import Pose
 from her.replay.rows import Packed
 from her.replay.view import Replay, final
 
@@ -38,13 +39,14 @@ def edited(agent, kind):
 
 
 def angles(start, end, symmetry=None):
-    return 2 * np.arccos(turn_to(np, start[:, 3:], end[:, 3:], symmetry)[:, 0].clip(-1, 1))
+    return 2 * np.arccos(Pose(symmetry=symmetry).turn(start, end)[:, 0].clip(-1, 1))
 
 
 @given(st.integers(0, 1000))
 def test_a_turn_to_a_goal_leads_there(seed):
     start, end = (one / np.linalg.norm(one) for one in np.random.default_rng(seed).standard_normal((2, 1, 4)))
-    np.testing.assert_allclose(turned(np, start, turn_to(np, start, end, None)), end, atol=1e-9)
+    start, end = (np.c_[np.ones((1, 3)), one] for one in (start, end))
+    np.testing.assert_allclose(Pose().placed(start, end[:, :3], Pose().turn(start, end)), end, atol=1e-9)
 
 
 def test_straying_costs_by_its_square_and_a_drop_ends_the_return():
@@ -69,13 +71,13 @@ def test_an_exploring_episode_ends_just_after_its_object_has_left():
 def test_progress_is_paid_for_up_to_a_limit_but_not_a_rods_roll(env, axis, paid):
     agent = agent_for(env)
     store_path(agent, [pose(angle, axis) for angle in (0, 0.05, -0.05, 0.6)], pose(0.8, axis))
-    assert edited(agent, TurnProgress).bonus.tolist() == pytest.approx(paid, abs=1e-3)
+    assert edited(agent, Turns).bonus.tolist() == pytest.approx(paid, abs=1e-3)
 
 
 def test_goals_are_shortened_own_ones_hindsight_ones_and_random_near_turns():
     agent = agent_for(BLOCK)
     store_path(agent, [pose(), pose(0.4, axis=1)], pose(5, axis=0))
-    goals = NearTurns(final, 1.0, None)(Replay(agent.batches.store), np.zeros(4000, int), np.random.default_rng(0))
+    goals = NearTurns(final, Pose(), 1.0)(Replay(agent.batches.store), np.zeros(4000, int), np.random.default_rng(0))
     own, reached = (np.abs(goals.numpy() - goal).max(1) < 1e-5 for goal in (pose(1.0, axis=0), pose(0.4, axis=1)))
     assert [own.mean(), reached.mean()] == pytest.approx([0.3, 0.2], abs=0.03)
     others = goals.numpy()[~own & ~reached]
@@ -86,7 +88,8 @@ def test_goals_are_shortened_own_ones_hindsight_ones_and_random_near_turns():
 def test_a_policy_that_sees_far_goals_learns_from_them():
     agent = agent_for(BLOCK, max_turn="off")
     assert not isinstance(agent.parts.strategy, NearTurns)
-    assert not any(isinstance(aid, TurnProgress) for aid in agent.parts.aids)
+    store_path(agent, [pose(), pose(0.05)], pose(0.8))
+    assert edited(agent, Turns).bonus == 0
 
 
 def test_the_config_of_a_released_run_repeats_it_without_these_aids():
@@ -123,18 +126,17 @@ def test_a_far_turns_goal_has_no_place_and_a_near_ones_mostly_has():
 def test_moving_is_paid_for_and_shown_unless_the_goal_has_no_place(place, paid, shown):
     agent = agent_for(FULL)
     store_path(agent, [pose(), pose(0.05, place=(1, 1, 1.02))], pose(0.3, place=(1, 1, place)))
-    samples, columns = edited(agent, TurnProgress), agent.columns
+    samples = edited(agent, Turns)
     assert samples.bonus.item() == pytest.approx(paid, abs=1e-3)
     for rows in (samples.now, samples.after):
-        features = agent.parts.features.compute(torch, *(rows[:, span] for span in columns.parts.values()))
-        assert features[0, PLACE].any() == shown
+        assert agent.batches.raw_inputs(rows)[0, PLACE].any() == shown
 
 
 def test_a_policy_sees_the_place_once_the_turn_is_small():
-    features = agent_for(FULL).parts.features
+    inputs = agent_for(FULL).parts.inputs
     goals = np.array([pose(angle, place=(1, 1, 1.03)) for angle in (0.44, 0.46, 6)])
     observation = np.tile([*np.zeros(54), *pose()], (3, 1))
-    seen = features.compute(np, observation, observation[:, 54:], goals, acting=True)[:, PLACE]
+    seen = inputs.compute(np, Reading(observation, observation[:, 54:], goals, acting=True))[:, PLACE]
     np.testing.assert_allclose(seen[0], [0, 0, 0.03, 0, 0, 3 / 13**0.5, 2 / 13**0.5], atol=1e-9)
     assert not seen[1:].any()
 
@@ -142,4 +144,4 @@ def test_a_policy_sees_the_place_once_the_turn_is_small():
 @pytest.mark.parametrize("turn_progress", [True, False])
 def test_a_continued_policy_is_shown_the_place_as_it_was_before(turn_progress, tmp_path):
     _, second = continued(FULL, tmp_path, turn_progress=turn_progress)
-    assert second.policy.features.place_within == (0.45 if turn_progress else None)
+    assert second.policy.inputs.items[-2].within == (0.45 if turn_progress else None)

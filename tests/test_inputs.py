@@ -7,15 +7,17 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import TESTS, agent_for, continued, settings_for, train
+from helpers import TESTS, agent_for, continued, inputs_for, settings_for, train
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 import her
+from her.aids.shown import GoalInput
 from her.formats.config_file import read_config
-from her.policies.features import GoalFeatures, GoalInput
-from her.policies.rotations import rotation_between, swing_between
+from her.goals.point import Reading
+from her.goals.rotations import rotation_between, swing_between
+from her.inputs.state import SymmetricObservation
 from her.robots.ids import robot_in
 
 SPIN, ORIENTATION = slice(51, 54), slice(57, 61)
@@ -24,23 +26,24 @@ CUBE = Rotation.create_group("O")
 FLIPS = [Rotation.from_euler("XZ", [flip, roll]) for flip in (0, np.pi) for roll in (0, 0.3, 4)]
 
 
-def width(recipe, observation, goal):
-    return len(recipe.state_units(observation, goal, 1) + recipe.goal_units(goal))
+def computed(recipe, *parts, xp=np, acting=False):
+    values = recipe.compute(xp, Reading(*parts, acting=acting))
+    assert values.shape[1] == len(recipe.units)
+    return values
 
 
 @pytest.mark.parametrize(("xp", "array"), [(np, np.array), (torch, torch.tensor)])
 def test_inputs_are_clipped_before_and_after_normalising(xp, array):
-    recipe = GoalFeatures("difference", observation_clip=200, normalised_clip=5)
-    features = recipe.compute(xp, array([[1000.0, -30]]), array([[1.0]]), array([[4.0]]))
+    recipe = inputs_for(2, 1, observation_clip=200)
+    features = computed(recipe, array([[1000.0, -30]]), array([[1.0]]), array([[4.0]]), xp=xp)
     assert features.tolist() == [[200, -30, 4, 3]]
     normalised = recipe.normalise_(xp, features, array([0.0, 0, 2, 0]), array([100.0, 1, 4, 1]))
     assert normalised.tolist() == [[2, -5, 0.5, 3]]
 
 
 def test_a_relative_goal_replaces_the_goal():
-    recipe = GoalFeatures("relative", None, 5)
-    assert recipe.compute(np, np.array([[7.0]]), np.array([[1.0, 2]]), np.array([[4.0, 0]])).tolist() == [[7, 3, -2]]
-    assert width(recipe, 1, 2) == 3
+    recipe = inputs_for(1, 2, goal_input="relative")
+    assert computed(recipe, np.array([[7.0]]), np.array([[1.0, 2]]), np.array([[4.0, 0]])).tolist() == [[7, 3, -2]]
 
 
 @pytest.mark.parametrize(("angle", "acted_on"), [(0, 0), (0.7, 0.7), (2, 1), (-2, -1), (5, 1)])
@@ -49,11 +52,10 @@ def test_a_policy_acts_on_a_limited_turn_and_learns_from_the_whole(angle, acted_
         return [np.cos(angle / 2), 0, 0.6 * np.sin(angle / 2), 0.8 * np.sin(angle / 2)]
 
     # The tasks tell q from -q, so 5 radians are not the same as -1.28.
-    recipe = GoalFeatures("rotation", None, 5, max_turn=1)
+    recipe = inputs_for(1, 7, goal_input="rotation", max_turn=1)
     parts = np.array([[7.0]]), np.array([[1, 2, 3, *turn(0.4)]]), np.array([[4, 5, 6, *turn(0.4 + angle)]])
-    np.testing.assert_allclose(recipe.compute(np, *parts), [[7, *turn(angle)]], atol=1e-7)
-    np.testing.assert_allclose(recipe.compute(np, *parts, acting=True), [[7, *turn(acted_on)]], atol=1e-7)
-    assert width(recipe, 1, 7) == 5
+    np.testing.assert_allclose(computed(recipe, *parts), [[7, *turn(angle)]], atol=1e-7)
+    np.testing.assert_allclose(computed(recipe, *parts, acting=True), [[7, *turn(acted_on)]], atol=1e-7)
 
 
 def test_rotation_between_agrees_with_mujoco():
@@ -70,22 +72,24 @@ def test_rotation_between_agrees_with_mujoco():
 def test_every_recipe_has_its_width_and_is_the_same_in_torch(goal_input):
     parts = [np.random.default_rng(size).normal(size=(3, size)) for size in (65, 7)] + [np.ones((3, 7))]
     for more in itertools.product([None, "cube", "rod"], [None, 0.1], [None, 0.2]):
-        recipe = GoalFeatures(goal_input, None, 5, 1, *more, body_columns=[51, 57])
-        features = recipe.compute(np, *parts, acting=True)
-        assert features.shape == (3, width(recipe, 65, 7))
-        np.testing.assert_allclose(recipe.compute(torch, *map(torch.tensor, parts), acting=True), features, atol=1e-9)
+        given = dict(zip(("symmetry", "near_distance", "near_turn"), more, strict=True))
+        recipe = inputs_for(65, 7, goal_input=goal_input, max_turn=1, **given)
+        features = computed(recipe, *parts, acting=True)
+        np.testing.assert_allclose(
+            computed(recipe, *map(torch.tensor, parts), xp=torch, acting=True), features, atol=1e-9
+        )
 
 
 def test_an_offset_is_magnified_near_the_goal():
-    recipe = GoalFeatures("relative", None, 5, near_distance=12)
-    features = recipe.compute(np, np.zeros((2, 0)), np.ones((2, 2)), np.array([[4.0, -3], [1, 1]]))
+    recipe = inputs_for(0, 2, goal_input="relative", near_distance=12)
+    features = computed(recipe, np.zeros((2, 0)), np.ones((2, 2)), np.array([[4.0, -3], [1, 1]]))
     np.testing.assert_allclose(features, [[3, -4, 3 / 13, -4 / 13, 12 / 13], [0, 0, 0, 0, 1]])
 
 
 def test_a_turn_is_magnified_near_the_goal_and_not_a_whole_turn_away():
-    recipe = GoalFeatures("rotation", None, 5, near_turn=3)
+    recipe = inputs_for(0, 7, goal_input="rotation", near_turn=3)
     pose = np.array([[0, 0, 0, 1.0, 0, 0, 0]] * 2)
-    features = recipe.compute(np, np.zeros((2, 0)), pose, pose * [[1], [-1]])
+    features = computed(recipe, np.zeros((2, 0)), pose, pose * [[1], [-1]])
     np.testing.assert_allclose(features[:, 4:], [[0, 0, 0, 0, 1], [-0.8, 0, 0, 0, 0.6]])
 
 
@@ -95,8 +99,9 @@ def shown(symmetry, orientation, spin, turn):
     observation[0, SPIN] = orientation.inv().apply(spin)
     observation[0, ORIENTATION] = orientation.as_quat()[[3, 0, 1, 2]]
     goal = np.array([[0, 0, 0, *(turn * orientation).as_quat()[[3, 0, 1, 2]]]])
-    features = GoalFeatures("rotation", None, 5, symmetry=symmetry, body_columns=[51, 57])
-    return features.compute(np, observation, observation[:, 54:], goal)[0]
+    return computed(
+        inputs_for(61, 7, goal_input="rotation", symmetry=symmetry), observation, observation[:, 54:], goal
+    )[0]
 
 
 @given(case=st.sampled_from([("cube", CUBE), ("spheroid", FLIPS), ("rod", FLIPS)]), seed=st.integers(0, 1000))
@@ -127,8 +132,8 @@ def test_the_spin_shown_is_mujocos_in_the_worlds_frame(name):
     seen = env.step(np.ones(20, np.float32))[0]
     model, data = env.unwrapped.model, env.unwrapped.data
     mujoco.mj_forward(model, data)
-    recipe = GoalFeatures("none", None, 5, symmetry="cube", body_columns=robot_in(env).body_columns)
-    features = recipe.compute(np, *(seen[key][None] for key in ("observation", "achieved_goal", "desired_goal")))
+    recipe = SymmetricObservation(len(seen["observation"]), "cube", *robot_in(env).body_columns)
+    features = np.hstack(recipe.compute(np, Reading(seen["observation"][None], None, None)))
     assert np.abs(features[0, SPIN]).max() > 0.1
     np.testing.assert_allclose(features[0, SPIN], data.body("object").cvel[:3], atol=1e-6)
 
@@ -163,5 +168,5 @@ def test_symmetry_is_off_just_where_a_wrapper_changes_the_observation(wrapper, s
 def test_a_policy_with_other_inputs_than_the_presets_can_be_continued(tmp_path):
     plain = {"symmetry": "off", "near_turn": "off", "goal_input": "pose", "contact_inputs": False}
     first, second = continued(EGG, tmp_path, **plain)
-    assert second.policy.features == first.policy.features
+    assert second.policy.inputs == first.policy.inputs
     np.testing.assert_array_equal(second.policy.layers[0][0], first.policy.layers[0][0])

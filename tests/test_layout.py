@@ -6,7 +6,8 @@ import re
 from helpers import ROOT, run
 
 # A module may import from its own folder, and from lower layers only.
-ORDER = ["errors", "formats", "user_code", "settings", "engine policies", "networks", "robots tasks", "arms"]
+ORDER = ["errors arrays", "formats", "user_code", "settings", "goals", "inputs planners", "engine policies"]
+ORDER += ["networks", "robots tasks", "arms"]
 ORDER += ["envs", "replay datasets", "rewards", "calibrate", "agents", "aids", "algos", "tracking evaluation"]
 ORDER += ["diagnosis", "run", "reports", "sweep bench", "cli"]
 LAYERS = {name: level for level, names in enumerate(ORDER) for name in names.split()}

@@ -16,6 +16,7 @@ from her.agents.hindsight.vision import shifted
 from her.cli import main
 from her.envs.source import Source
 from her.envs.task import Task
+from her.goals.point import Reading
 from her.replay.chunks import chunks, unpack
 from her.replay.hindsight import Hindsight
 from her.replay.rows import Columns
@@ -65,7 +66,7 @@ def test_it_resumes_exactly_renders_exports_and_warm_starts(case, tmp_path):
     np.testing.assert_allclose(exported_action(tmp_path / "a.onnx", seen)[1], policy.act(seen), atol=1e-5)
     for encoder in policy.encoders:  # each one counts
         blinded = [
-            one._replace(head=[(0 * w, 0 * b) for w, b in one.head]) if one is encoder else one
+            dataclasses.replace(one, head=[(0 * w, 0 * b) for w, b in one.head]) if one is encoder else one
             for one in policy.encoders
         ]
         assert np.abs(dataclasses.replace(policy, encoders=blinded).act(seen) - policy.act(seen)).max() > 1e-4
@@ -85,8 +86,8 @@ def test_the_policy_computes_what_the_learner_trains(case, tmp_path, monkeypatch
     task = Task(Source(env, camera=settings.get("camera")), images=True)
     seen = {key: rows[:1].repeat(16, 0) for key, rows in task.random_episodes(1, 1)[0].observations.items()}
     vectors = (task.observation_spec.encoded(key, seen[key]) for key in list(seen)[:3])
-    features = policy.features.compute(np, *vectors)
-    inputs = policy.features.normalise_(np, features, policy.mean, policy.std, policy.whitening)
+    features = policy.inputs.compute(np, Reading(*vectors))
+    inputs = policy.inputs.normalise_(np, features, policy.mean, policy.std, policy.whitening)
     rows = torch.zeros_like(updates.batch)
     rows[:, : inputs.shape[1]] = torch.from_numpy(inputs)
     updates.images._read = lambda numbers: seen

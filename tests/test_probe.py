@@ -8,7 +8,7 @@ import torch
 from helpers import ROOT, TESTS, TINY, assert_same_run, flags, run, train
 
 import her
-from her.agents.hindsight.measured import MEASURED
+from her.algos import settings_class
 from her.calibrate import scale
 from her.calibrate.effector import EffectorSearch
 from her.calibrate.probe import Probe
@@ -17,6 +17,7 @@ from her.engine.context import Context
 from her.envs.source import Source
 from her.envs.task import Task
 from her.formats.config_file import read_config
+from her.run.config import measured_settings
 from her.settings.fields import as_table
 from her.settings.run import RunSettings
 
@@ -192,10 +193,10 @@ def test_the_documented_defaults_are_what_runs(tmp_path):
         stored(train("toys:Point-v0", tmp_path / str(number), {"steps": 200, "eval_episodes": 1}, **given))
         for number, given in enumerate([{}, {"gamma": "auto"}, {"probe": False}])
     )
-    documented = as_table(her.Learner.Settings())
+    documented = as_table(settings_class("ddpg-her")())
     assert plain == auto
-    assert {name for name in plain if plain[name] != unprobed[name]} <= MEASURED | {"probe"}
-    assert {name for name, value in documented.items() if value not in ("auto", plain[name])} <= MEASURED
+    assert {name for name in plain if plain[name] != unprobed[name]} <= measured_settings() | {"probe"}
+    assert {name for name, value in documented.items() if value not in ("auto", plain[name])} <= measured_settings()
 
 
 def test_a_published_config_gains_no_value_when_it_is_run_again(tmp_path):
@@ -203,7 +204,7 @@ def test_a_published_config_gains_no_value_when_it_is_run_again(tmp_path):
     given = {"steps": 1, "eval_episodes": 1}
     again = stored(her.train(her.Config(config=config, out=tmp_path, **given)))
     worked_out = {"effector": [0, 1, 2], "image_shift": 0, "data_weight": 0}
-    assert again == as_table(RunSettings(), her.Learner.Settings()) | read_config(config) | given | worked_out
+    assert again == as_table(RunSettings(), settings_class("ddpg-her")()) | read_config(config) | given | worked_out
     assert (again["near_distance"], again["effector_offset"]) == ("off", False)
 
 

@@ -5,9 +5,10 @@ from helpers import agent_for
 from hypothesis import given
 from hypothesis import strategies as st
 
-import her
+from her.agents.hindsight.aid import Setup
 from her.aids.goal_noise import NoisyGoals
-from her.aids.moved import MovedSampler, Travel
+from her.aids.moved import Moved
+from her.goals.point import Point
 from her.replay import chunks
 from her.replay.chunks import unpack
 from her.replay.hindsight import Hindsight
@@ -100,7 +101,8 @@ def test_noise_moves_hindsight_goals_alone_and_they_are_scored_where_they_land()
     [(0, [0.1, 0.4, 0.5]), (1, [1 - 0.9**2, 0.9**2 - 0.5**2, 0.5**2]), (0.5, [0.145, 0.48, 0.375])],
 )
 def test_the_sampler_favours_movement_and_a_rare_direction_most(redraws, shares):
-    sampler = MovedSampler(redraws, Travel(her.Learner.Settings(ignored_goal_entries=[2])).of_steps)
+    setup = Setup(Moved.Settings(moved_redraws=redraws), None, None, None, Point(3, ignored=[2]), None, ())
+    sampler = Moved(setup).wrap_sampler(None)
     columns = Columns(observation=1, goal=3, action=1)
     store = ReplayBuffer(columns, 50, 5, torch.device("cpu"))
     # A small lift, long pushes, and jitter beside a large move in an entry that the reward ignores.

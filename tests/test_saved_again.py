@@ -16,6 +16,7 @@ import her
 from her.cli import COMMANDS, main
 from her.formats import limits, storage
 from her.formats.config_file import read_config
+from her.policies.policy import FORMAT_VERSION as POLICY_VERSION
 from her.run.config import known_settings
 from her.tracking.metrics_reader import read_metrics
 
@@ -105,9 +106,9 @@ def test_a_policys_metadata_is_checked_and_its_claims_are_bounded(point_run, tmp
     file.write_bytes(source.read_bytes().replace(b'"difference', b'"relative  '.replace(b"  ", b"..")))
     with pytest.raises(her.InputError, match="checksum"):
         her.load_policy(file)
-    state = storage.read_state(source, "policy", 3)
+    state = storage.read_state(source, "policy", POLICY_VERSION)
     spec = state["observation_spec"] | {"shapes": state["observation_spec"]["shapes"] | {"observation": [300_000_000]}}
-    storage.write_state(file, "policy", 3, state | {"observation_spec": spec})
+    storage.write_state(file, "policy", POLICY_VERSION, state | {"observation_spec": spec})
     with pytest.raises(her.InputError, match="claims 300,000,004 inputs"):
         her.load_policy(file)
     with safetensors.safe_open(source, "numpy") as opened:

@@ -1,19 +1,22 @@
 """Goals of several parts: finding them, the networks' inputs, the rewards and the order of stages."""
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
-from helpers import agent_for, aid_of, assert_same_run, flags, run, train
+from helpers import agent_for, aid_of, assert_same_run, explored, flags, inputs_for, run, train
 from hypothesis import given
 from hypothesis import strategies as st
 
 import her
 from her.agents.hindsight.explorers import Moment
 from her.aids.stages import StagedGoals
-from her.cli import main
 from her.formats.config_file import read_config
-from her.policies.features import GoalFeatures
-from her.policies.planners import Stages
+from her.goals.parts import Parts
+from her.goals.point import GOAL_KEYS, Reading
+from her.planners.stages import Stages
+from her.planners.waypoints import Waypoints
+from her.policies.export import export
 
 KNOWN = {"goal_parts": 2, "object_columns": list(range(2, 10)), "effector": [0, 1], "length_scale": 0.2}
 SHORT = {"steps": 2400, "eval_every": 10**6, "eval_episodes": 2}
@@ -47,12 +50,12 @@ def test_a_velocity_is_not_taken_for_a_second_object(tmp_path):
 
 
 def test_the_lowest_goal_comes_first_and_an_object_is_let_go_before_the_next():
-    planner = Stages(parts=2, radius=0.1, effector=[0, 1, 2], clearance=0.3)
+    planner = Stages(Parts(6, count=2), radius=0.1, effector=[0, 1, 2], clearance=0.3)
     goals = np.array([[0, 0, 1.2, 0, 0, 1.0]])
-    stage = np.zeros(1, int)
+    aim, stage = np.zeros((1, 6)), np.zeros((1, 1))
 
     def after(effector, top, base):
-        planner.advance(stage, np.array([effector]), np.array([[*top, *base]]), goals)
+        aim[:], stage[:] = planner.plan(np, Reading(np.array([effector]), np.array([[*top, *base]]), goals), stage)
         return stage.item()
 
     assert after([5, 5, 5], top=[2, 0, 1], base=[1, 0, 1]) == 2
@@ -60,20 +63,20 @@ def test_the_lowest_goal_comes_first_and_an_object_is_let_go_before_the_next():
     assert after([0, 0, 2], top=[2, 0, 1], base=[0, 0, 1]) == 1
     assert after([0, 0, 1.2], top=[0, 0, 1.2], base=[0, 0, 1]) == 1  # near the base again, which is left alone
     assert after([0, 0, 1.2], top=[0, 0, 1.2], base=[0.5, 0, 1]) == 2  # the base was knocked away
-    achieved = np.array([[2, 0, 1, 0.5, 0, 1]])
-    np.testing.assert_allclose(planner.next_goals(stage, achieved, goals), [[2, 0, 1, 0, 0, 1]], atol=2e-4)
+    assert after([0, 0, 1.2], top=[2, 0, 1], base=[0.5, 0, 1]) == 2
+    np.testing.assert_allclose(aim, [[2, 0, 1, 0, 0, 1]], atol=2e-4)
 
 
 @given(st.integers(0, 10**6))
 def test_swapping_two_objects_changes_only_the_inputs_that_name_the_chosen_one(seed):
-    features = GoalFeatures("difference", None, 5.0, offset_columns=[0, 1], goal_parts=2, object_columns=range(2, 10))
+    features = inputs_for(10, 4, effector=[0, 1], goal_parts=2, object_columns=list(range(2, 10)))
     rng = np.random.default_rng(seed)
     observation, achieved, goal = (rng.normal(size=(3, width)) for width in (10, 4, 4))
     swapped = observation[:, [0, 1, 6, 7, 8, 9, 2, 3, 4, 5]], achieved[:, [2, 3, 0, 1]], goal[:, [2, 3, 0, 1]]
-    ours, theirs = features.compute(np, observation, achieved, goal), features.compute(np, *swapped)
-    assert ours.shape[1] == len(features.state_units(10, 4, 3) + features.goal_units(4))
+    ours, theirs = features.compute(np, Reading(observation, achieved, goal)), features.compute(np, Reading(*swapped))
+    assert ours.shape[1] == len(features.units)
     assert np.flatnonzero((ours != theirs).any(0)).tolist() == [12, 13]
-    np.testing.assert_allclose(features.compute(torch, *map(torch.from_numpy, swapped)), theirs)
+    np.testing.assert_allclose(features.compute(torch, Reading(*map(torch.from_numpy, swapped))), theirs)
 
 
 @pytest.mark.parametrize(("placed_share", "care"), [(0.1, 0), (0.35, 0.5), (0.9, 1)])
@@ -124,7 +127,7 @@ def test_two_ranks_resume_exactly(tmp_path):
         run("train", "--out", tmp_path / name, *flags(**options, steps=steps), ranks=2)
     run("train", "--resume", tmp_path / "parts", "--steps", 2400, ranks=2)
     assert_same_run(tmp_path / "whole", tmp_path / "parts", metrics=False)
-    assert her.load_policy(tmp_path / "whole").planner.parts == 2
+    assert her.load_policy(tmp_path / "whole").planners[0].goal.parts == 2
 
 
 @pytest.mark.parametrize("settings", [{"effector": "off"}, {"past_readings": 2}])
@@ -135,9 +138,46 @@ def test_parts_combine_with_other_aids(settings):
     assert all(np.isfinite(weights).all() for layer in agent.policy.layers for weights in layer)
 
 
-def test_export_says_why_it_cannot(pucks, tmp_path, capsys):
-    assert main(["export", str(pucks.out), "--out", str(tmp_path / "p.onnx")]) == 2
-    assert "several objects in turn" in capsys.readouterr().err
+@pytest.mark.parametrize("settings", [{}, {"waypoints": True, "past_readings": 1, "past_actions": 1}])
+def test_an_export_takes_the_objects_in_turn(settings, tmp_path):
+    agent = agent_for("far:Pucks-v0", **KNOWN | settings, part_radius=0.7)
+    agent.cycle()
+    policy, episodes = agent.policy, explored(agent)
+    export(policy, tmp_path / "p.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "p.onnx")
+    memory, stages = np.zeros((len(episodes), session.get_inputs()[-1].shape[1]), np.float32), set()
+    for step in range(min(map(len, episodes))):
+        seen = {key: np.float32([one.observations[key][step] for one in episodes]) for key in GOAL_KEYS}
+        action, memory = session.run(["action", "next_memory"], seen | {"memory": memory})
+        np.testing.assert_allclose(action, policy.choose(seen), atol=1e-4)
+        stages |= set(memory[:, -1])
+    assert stages == {1, 2}
+
+
+def test_waypoints_lead_the_object_that_is_being_placed():
+    goal, corner = Parts(4, count=2), np.float32([[0, 0], [1, 0], [1, 1]])
+    table = np.int16([[-1, -1, 1], [-1, -1, -1], [1, -1, -1]])
+    observations = {"observation": np.zeros((1, 2)), "achieved_goal": np.array([[5.0, 5, 0, 0]])}
+    observations["desired_goal"] = np.array([[5.05, 5, 1, 1]])
+    for planner in (Stages(goal, 0.1, [], 0.1), Waypoints(goal, corner, table, reach=0.5)):
+        observations, _ = planner.lead(np, observations, np.zeros((1, planner.memory_size)))
+    np.testing.assert_allclose(observations["desired_goal"], [[5, 5, 0.5, 0]])
+
+
+@pytest.mark.parametrize("aid", ["frontier", "waypoints"])
+def test_far_goals_combine_with_the_objects_that_the_probe_finds_and_resume(aid, tmp_path):
+    options = SHORT | {"episodes_per_cycle": 1, "updates_per_cycle": 2, aid: True}
+    whole = train("far:Pucks-v0", tmp_path / "whole", **options)
+    train("far:Pucks-v0", tmp_path / "parts", **options | {"steps": 2100})
+    her.train(her.Config(resume=tmp_path / "parts", steps=2400))
+    assert_same_run(whole.out, tmp_path / "parts", metrics=False)
+    assert list(map(type, whole.policy.planners)) == [Stages, Waypoints][: 1 + (aid == "waypoints")]
+
+
+def test_a_setting_is_checked_against_what_the_probe_finds(tmp_path):
+    with pytest.raises(her.InputError, match="for one object only"):
+        train("far:Pucks-v0", tmp_path / "run", **SHORT, effector="learnt")
+    assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.parametrize(

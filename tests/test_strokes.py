@@ -6,7 +6,6 @@ from helpers import agent_for, train
 from hypothesis import given
 from hypothesis import strategies as st
 
-import her
 from her.agents.hindsight.aid import Setup
 from her.aids.strokes import Strokes
 from her.formats.config_file import read_config
@@ -16,8 +15,8 @@ from her.replay.store import ReplayBuffer
 from her.replay.view import Replay, final
 
 COLUMNS = Columns(observation=1, goal=1, action=1)
-SETTINGS = her.Learner.Settings(effector=[0], coast_distance=2, rest_tolerance=0.1, gamma=0.5)
-STROKES = Strokes(Setup(SETTINGS, None, None, COLUMNS, None))
+SETTINGS = Strokes.Settings(effector=[0], coast_distance=2, rest_tolerance=0.1, gamma=0.5)
+STROKES = Strokes(Setup(SETTINGS, None, None, COLUMNS, None, None, ()))
 # The effector comes up, pushes for two steps and stays behind. The puck coasts for three steps, and rests.
 EFFECTOR = [-4, -1, 0, 1, 1, 1, 1, 1, 1]
 PUCK = [0, 0, 1, 4, 6, 7, 8, 8, 8]
@@ -54,8 +53,8 @@ def relabelled(store, strategy=final, ends=False, joined=True):
 
 def test_a_stroke_lasts_until_the_last_contact_and_coasting_until_rest():
     store = stored((EFFECTOR, PUCK), (EFFECTOR, [0] * 9))
-    assert STROKES.marks.in_stroke(Replay(store), np.arange(16))[:, 0].tolist() == [True] * 3 + [False] * 13
-    assert STROKES.marks.coasts(Replay(store), np.arange(16)).tolist() == [0, 0, 3, 2, 1, 0, 0, 0] + [0] * 8
+    assert STROKES.in_stroke(Replay(store), np.arange(16))[:, 0].tolist() == [True] * 3 + [False] * 13
+    assert STROKES.coasts(Replay(store), np.arange(16)).tolist() == [0, 0, 3, 2, 1, 0, 0, 0] + [0] * 8
 
 
 def test_a_step_is_joined_with_the_coasting_after_it():
@@ -81,7 +80,7 @@ def test_a_joined_step_is_worth_what_its_single_steps_are(paths, ends):
     episodes = [([0] * len(path), path) for path in paths]
     store = stored(*episodes)
     joined, single = relabelled(store, fixed, ends), relabelled(store, fixed, ends, joined=False)
-    for step, count in enumerate(STROKES.marks.coasts(Replay(store), np.arange(store.steps))):
+    for step, count in enumerate(STROKES.coasts(Replay(store), np.arange(store.steps))):
         assert count < joined.draw.ahead[step]
         expected = 0
         for later in range(count + 1):

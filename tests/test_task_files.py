@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 from small_arm import ARM, PUSH, SHORT, TETRAHEDRON, with_concave_finger, with_mesh, written
 
 import her
-from her.agents.hindsight.conflicts import conflicts
-from her.agents.hindsight.settings import HindsightSettings
+from her.agents.hindsight.needs import lacking
+from her.algos import settings_class
 from her.arms.drafting.grasping import grasp_offset
 from her.cli import main
 from her.envs.source import Source
@@ -116,8 +116,8 @@ def test_a_task_file_states_its_objects_to_the_learner(kind, count, tmp_path):
     assert main(["new", kind, "--objects", str(count), "--model", str(tmp_path / "arm.xml"), "--out", file]) == 0
     policy = train(file, tmp_path / "run", **SHORT).policy
     seen = her.make_env(file).reset(seed=0)[0]
-    columns = np.reshape(policy.features.object_columns, (count, -1))
-    assert policy.planner.parts == count
+    columns = np.reshape(policy.inputs.goal.columns, (count, -1))
+    assert policy.planners[0].goal.parts == count
     # Each object's columns begin with its position, or with its offset from one point.
     assert np.ptp(seen["observation"][columns[:, :3]] - seen["achieved_goal"].reshape(count, 3), axis=0).max() < 1e-9
 
@@ -135,7 +135,7 @@ def in_centimetres(env):
 )
 def test_a_wrapped_task_file_keeps_a_distance_while_its_goals_keep_their_units(wrapper, kept, tmp_path):
     task = Task(Source(written(tmp_path), wrappers=[wrapper]))
-    assert ("near_distance" not in conflicts(HindsightSettings(near_distance=0.05), task)) == kept
+    assert (not lacking(settings_class("ddpg-her")(near_distance=0.05), task, ["near_distance"], "to-presets")) == kept
 
 
 def test_success_and_the_reward_follow_the_true_state(tmp_path):

@@ -1,5 +1,9 @@
 """The maths of one update."""
 
+import inspect
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -247,6 +251,16 @@ def test_an_edit_that_a_trial_batch_would_not_show_takes_effect(bfloat16, monkey
 def test_the_fast_pass_is_derived_from_the_losses_as_they_are():
     learner = learner_for(BatchLayout(1, 1), hidden_size=2, batch_size=2).learner
     assert fast_ddpg.losses_checksum(learner) == fast_ddpg._DERIVED_FROM
+
+
+def test_comments_and_layout_do_not_cost_the_fast_pass(tmp_path):
+    source = Path(inspect.getfile(DdpgHer)).read_text()
+    edited = source.replace("-> Tensor:\n", '-> Tensor:\n        """Mine."""\n\n        # A note.\n')
+    (tmp_path / "edited.py").write_text(edited)
+    kind = runpy.run_path(str(tmp_path / "edited.py"))["DdpgHer"]
+    assert edited != source
+    assert updates_for(torch.device("cpu"), kind=kind).fast
+    assert not updates_for(torch.device("cpu"), kind=type("Mine", (kind,), {})).fast
 
 
 def test_a_bfloat16_pass_that_is_wrong_is_not_used(monkeypatch, capsys):

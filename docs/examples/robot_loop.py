@@ -29,7 +29,7 @@ class SimulatedArm:
 
     def send(self, targets):
         for name, target in targets.items():
-            self.data.actuator(name).ctrl = target
+            self.data.actuator(name).ctrl[0] = target
 
     def wait(self, seconds):
         mujoco.mj_step(self.model, self.data, round(seconds / self.model.opt.timestep))

@@ -8,15 +8,23 @@ being at the goal. One more input, the mode, says which of the two a sample or a
 import dataclasses
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from her.agents.hindsight.aid import Aid, Setup
 from her.agents.hindsight.explorers import Moment
+from her.agents.hindsight.needs import NO_CAMERA, NUMERIC_GOALS
+from her.agents.hindsight.settings import HindsightSettings
+from her.calibrate.probe import Measurements
+from her.calibrate.scale import rounded
 from her.envs.rollout import Episode
 from her.policies.goal_policy import GoalPolicy
 from her.replay.hindsight import Hindsight, Samples
+from her.settings.fields import setting
 
+_SHARE = 0.7  # for a wholly dense reward on an object
 _RADIUS = 0.5  # in length scales: a dense reward does not tell its threshold, so this must lie well inside
 _RECENT_STEPS = 20_000
 _STANDARD_ERRORS = 2
@@ -24,8 +32,34 @@ _FEWEST_EPISODES = 10
 
 
 class GoalBonus(Aid):
+    SWITCH = "bonus_share"
     SAVED = ("returns",)
     inputs = 1
+
+    @dataclass(frozen=True)
+    class Settings(HindsightSettings):
+        bonus_share: float = setting(
+            0.0,
+            "dense rewards: share of samples and exploring episodes with a bonus at the goal",
+            low=0,
+            high=0.9,
+            measured=True,
+            needs=(NO_CAMERA, NUMERIC_GOALS),
+        )
+
+        def kept(self) -> dict[str, Any]:
+            """Any share gives the networks the mode."""
+            return super().kept() | ({"bonus_share": _SHARE} if self.bonus_share else {})
+
+    @classmethod
+    def from_probe(cls, found: Measurements) -> dict[str, Any]:
+        """It makes up for a goal that seldom moves, and for a reward that hardly changes near the goal."""
+        reward = found.reward
+        return {"bonus_share": rounded(_SHARE * reward.graded * max(round(found.rest_share), reward.flatness))}
+
+    @classmethod
+    def summary(cls, settings: Settings) -> str:
+        return "a goal bonus, for as long as it helps"
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -37,8 +71,8 @@ class GoalBonus(Aid):
         """The bonus is paid as a cost for a miss, so that a hit stays at 0."""
         settings, columns = self.setup.settings, self.setup.columns
         mode = samples.store.to_device(rng.random(len(samples.now)) < self.share)
-        offsets = samples.after[:, columns.achieved] - samples.now[:, columns.desired]
-        missed = offsets[:, settings.goal_entries(offsets.shape[1])].norm(dim=1) > _RADIUS * settings.length_scale
+        distances = self.setup.goal.distance(samples.after[:, columns.achieved], samples.now[:, columns.desired])
+        missed = distances > _RADIUS * settings.length_scale
         samples.bonus = samples.bonus + mode * -missed.float()
         samples.inputs = [*samples.inputs, (self.own_inputs, mode[:, None], mode[:, None])]
 
@@ -46,7 +80,9 @@ class GoalBonus(Aid):
         inputs[:, self.own_inputs] = [[self.mode(seed)] for seed in moment.seeds]
 
     def finish(self, policy: GoalPolicy) -> GoalPolicy:
-        return dataclasses.replace(policy, mode=self.better_mode())
+        mode = self.better_mode()
+        kept = {name: value for name, value in policy.settings.items() if mode or name != "bonus_share"}
+        return dataclasses.replace(policy, mode=mode, settings=kept)
 
     def mode(self, seed: int) -> int:
         """Of the exploring episode with this seed: 1 with the bonus, or 0."""

@@ -21,12 +21,9 @@ class GoalWatch(Aid):
         self.moved = [0.0, 0.0]  # recent episodes that moved their achieved goal, and all recent ones
         self.achieved_range: list[list[float]] = []  # the least and the greatest value of each entry so far
         self.outside = 0.0  # recent episodes whose goal lay outside that range
-        goals = setup.columns.desired
-        has_entries = not setup.task.observation_spec.image_goals
-        self._entries = setup.settings.goal_entries(goals.stop - goals.start) if has_entries else []
 
     def observe(self, episodes: Sequence[Episode]) -> dict[str, float] | None:
-        entries = self._entries
+        entries = self.setup.goal.entries
         length = self.setup.settings.length_scale
         paths = [flat(episode, "achieved_goal")[:, entries or slice(None)] for episode in episodes]
         goals = [flat(episode, "desired_goal")[0, entries] for episode in episodes]

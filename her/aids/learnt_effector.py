@@ -9,12 +9,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from her.agents.hindsight.aid import Setup
 from her.agents.hindsight.explorers import Moment
 from her.aids.reach_first import ReachFirst
+from her.arrays import like
 from her.calibrate.motion import contacts, flat
+from her.calibrate.probe import Measurements
 from her.envs.rollout import Episode, held_random
 
 _FEWEST_CONTACTS = 3
@@ -26,7 +27,14 @@ _STRIDE = 2  # steps; a longer one leans less on velocities
 
 
 class LearntEffector(ReachFirst):
+    SWITCH = "learns_effector"
     SAVED = ("steps", "contacts")
+
+    @classmethod
+    def from_probe(cls, found: Measurements) -> dict[str, Any]:
+        learnt = found.has_object and not (found.effector or found.objects or found.has_images)
+        # Without an effector to take the offset to the object from, whitening is what brings that offset out.
+        return {"whiten": learnt} | ({"effector": "learnt"} if learnt else {})
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -74,10 +82,10 @@ class LearntEffector(ReachFirst):
         self._fit()
 
     def position(self, observation: Any) -> Any:
-        return observation @ _like(observation, self._read_out)
+        return observation @ like(observation, self._read_out)
 
     def target(self, achieved: Any) -> Any:
-        return (achieved - _like(achieved, self._mean_achieved)) @ _like(achieved, self._slope) + _like(
+        return (achieved - like(achieved, self._mean_achieved)) @ like(achieved, self._slope) + like(
             achieved, self._mean_position
         )
 
@@ -113,7 +121,3 @@ class LearntEffector(ReachFirst):
         unexplained = np.trace(self._read_out.T @ scatter[seen, seen] @ self._read_out - self._slope.T @ with_position)
         # Contacts scatter around the object by about its size.
         self.unit = self.far = max(float(np.sqrt(max(unexplained, 0) / max(count, 1))), _SMALLEST_UNIT)
-
-
-def _like(rows: Any, array: np.ndarray) -> Any:
-    return rows.new_tensor(array) if isinstance(rows, Tensor) else array

@@ -1,12 +1,18 @@
 """A sampler that favours the episodes that moved their goal, since hindsight learns most from those."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from her.agents.hindsight.aid import Aid
+from her.agents.hindsight.needs import NUMERIC_GOALS, idle_if
 from her.agents.hindsight.settings import HindsightSettings
-from her.replay.view import Replay
+from her.calibrate.probe import Measurements
+from her.envs.task import Task
+from her.replay.view import Replay, Sampler
+from her.settings.fields import setting
 
 # In length scales. Beyond the second all count alike, or an object that was flung away would count most.
 _NEGLIGIBLE, _AMPLE = 0.5, 2.5
@@ -21,8 +27,6 @@ class MovedSampler(NamedTuple):
     def __call__(self, replay: Replay, count: int, rng: np.random.Generator) -> np.ndarray:
         """Draws several steps for each sample, and keeps the one with the highest score."""
         steps = rng.integers(0, len(replay), (1 + int(np.ceil(self.redraws)), count))
-        if len(steps) == 1:
-            return steps[0]
         travel = self.score(replay, steps)
         # Each entry is set against its own mean, so a rare direction, such as up, counts for more.
         scores = (travel / np.maximum(travel.mean((0, 1)), 1e-30)).max(2)
@@ -31,22 +35,38 @@ class MovedSampler(NamedTuple):
         return steps[scores.argmax(0), np.arange(count)]
 
 
-class Travel:
-    """How far an episode's achieved goal got from its start, along each entry."""
+class Moved(Aid):
+    SWITCH = "moved_redraws"
 
-    def __init__(self, settings: HindsightSettings) -> None:
-        self._settings = settings
+    @dataclass(frozen=True)
+    class Settings(HindsightSettings):
+        moved_redraws: float = setting(
+            0.0,
+            "further steps drawn for each sample; the one whose episode moved the goal most is kept",
+            low=0,
+            high=100,
+            measured=True,
+            needs=(NUMERIC_GOALS, idle_if(lambda settings: settings.sampler, "your sampler chooses the steps")),
+        )
 
-    def of_steps(self, replay: Replay, steps: np.ndarray) -> np.ndarray:
-        return replay.derived(self._of_episode, steps)
+    @classmethod
+    def from_task(cls, task: Task) -> dict[str, Any]:
+        return {"moved_redraws": 3} if task.recorded else {}
 
-    def _of_episode(self, observations: np.ndarray, achieved: np.ndarray) -> np.ndarray:
-        settings = self._settings
-        length = settings.length_scale
-        furthest = np.abs(achieved - achieved[0]).max(0)[settings.goal_entries(achieved.shape[1])]
-        if settings.goal_parts > 1:
+    @classmethod
+    def from_probe(cls, found: Measurements) -> dict[str, Any]:
+        return {"moved_redraws": float(round(found.rest_share))}
+
+    def wrap_sampler(self, sampler: Sampler) -> Sampler:
+        return MovedSampler(self.setup.settings.moved_redraws, lambda replay, steps: replay.derived(self.travel, steps))
+
+    def travel(self, observations: np.ndarray, achieved: np.ndarray) -> np.ndarray:
+        """How far an episode's achieved goal got from its start, along each entry."""
+        goal, length = self.setup.goal, self.setup.settings.length_scale
+        furthest = np.abs(achieved - achieved[0]).max(0)[goal.entries]
+        if goal.parts > 1:
             # Such an episode is several tasks long, so each step is judged by its own stretch of it.
             time = np.arange(len(achieved) - 1)[:, None]
             stretch = achieved[(time + np.arange(-_STRETCH // 3, _STRETCH)).clip(_SETTLING).clip(max=len(time))]
-            furthest = np.ptp(stretch, axis=1).reshape(len(time), settings.goal_parts, -1).max(1)
+            furthest = goal.split(np.ptp(stretch, axis=1)).max(1)
         return np.minimum(furthest, _AMPLE * length) * (furthest > _NEGLIGIBLE * length)

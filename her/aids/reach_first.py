@@ -4,6 +4,7 @@ The same networks also learn to bring the effector to a point. While exploring, 
 object, so episodes move the object from the start. Evaluation uses the task's policy alone.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,13 @@ import torch
 
 from her.agents.hindsight.aid import Aid, Setup
 from her.agents.hindsight.explorers import Moment
+from her.agents.hindsight.needs import idle_if
+from her.aids.effector import KNOWN_COLUMNS, Effector
+from her.calibrate.probe import Measurements
+from her.calibrate.scale import rounded
 from her.replay.hindsight import Samples
 from her.replay.store import ReplayBuffer
+from her.settings.fields import setting
 
 _ARRIVED, _OFFSET_UNIT = 0.6, 2.0  # as shares of `unit`
 _FURTHEST = 20.0  # as an input
@@ -23,14 +29,36 @@ _HINDSIGHT_SHARE = 0.8
 class ReachFirst(Aid):
     """Its inputs are the offset from the effector to the point, and a 1 that selects this skill."""
 
+    SWITCH = "effector_columns"
+
+    @dataclass(frozen=True)
+    class Settings(Effector.Settings):
+        reach_share: float = setting(
+            0.15,
+            "reach-first: share of samples that learn to reach",
+            above=0,
+            high=0.9,
+            needs=(idle_if(lambda settings: not settings.effector, "there is no effector"),),
+        )
+        reach_distance: float = setting(
+            0.05,
+            "reach-first: guide the effector while it is further than this from the object",
+            low=0,
+            measured=True,
+            needs=(KNOWN_COLUMNS,),
+        )
+
+    @classmethod
+    def from_probe(cls, found: Measurements) -> dict[str, Any]:
+        return {"reach_distance": rounded(0.8 * found.length_scale)}
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._columns = setup.settings.effector_columns
         self.inputs = len(self._columns) + 1
-        self.batch_rows = setup.settings.reach_samples
+        self.batch_rows = int(setup.settings.batch_size * setup.settings.reach_share)
         self.unit = setup.settings.length_scale  # about the size of the object
         self.far = setup.settings.reach_distance  # beyond this, the effector is not at its object
-        self._features = setup.settings.features(setup.task)
 
     def position(self, observation: Any) -> Any:
         """Of the effector, from NumPy arrays or tensors."""
@@ -40,17 +68,10 @@ class ReachFirst(Aid):
         """The position at which the effector touches the object."""
         return achieved[:, : len(self._columns)]
 
-    def _object(self, xp: Any, achieved: Any, goal: Any) -> Any:
-        """Of a goal's several parts, the one that is being placed."""
-        if self._features.goal_parts == 1:
-            return achieved
-        chosen = self._features.chosen_part(xp, achieved, goal)
-        return (achieved.reshape(*chosen.shape, -1) * chosen[:, :, None]).sum(1)
-
     def guide(self, inputs: np.ndarray, moment: Moment, rng: np.random.Generator) -> None:
         """Points some of the effectors that are far from their object at it."""
         position = self.position(moment.flat("observation"))
-        point = self.target(self._object(np, moment.flat("achieved_goal"), moment.flat("desired_goal")))
+        point = self.target(self.setup.goal.attended(moment.flat("achieved_goal"), moment.flat("desired_goal"))[0])
         guided = (np.linalg.norm(point - position, axis=1) > self.far) & (rng.random(len(inputs)) < _GUIDED_SHARE)
         for span, values, _ in self._aimed(point - position, point - position):
             inputs[guided, span] = values[guided] if np.ndim(values) else values
@@ -63,7 +84,7 @@ class ReachFirst(Aid):
         after = store.read(draw.row + 1)
         later = self.position(store.read(draw.row + rng.integers(1, draw.ahead + 1), columns.observation))
         in_hindsight = store.to_device(rng.random((count, 1)) < _HINDSIGHT_SHARE)
-        place = self._object(torch, now[:, columns.achieved], now[:, columns.desired])
+        place, _ = self.setup.goal.attended(now[:, columns.achieved], now[:, columns.desired])
         point = torch.where(in_hindsight, later, self.target(place))
         offset, next_offset = (point - self.position(rows[:, columns.observation]) for rows in (now, after))
         missed = next_offset.norm(dim=1) > _ARRIVED * self.unit

@@ -4,20 +4,32 @@ A sample keeps its goal for one part only, so each is relabelled by itself. Its 
 and then let go, and that the others stay still.
 """
 
-import dataclasses
 import itertools
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import torch
 
 from her.agents.hindsight.aid import Aid, Setup
 from her.agents.hindsight.explorers import Moment
+from her.agents.hindsight.needs import HINDSIGHT, OF_PLANNERS, idle_if
+from her.aids.effector import Effector
+from her.arrays import lengths
 from her.calibrate.motion import flat
+from her.calibrate.probe import Measurements
 from her.envs.rollout import Episode
-from her.policies.goal_policy import GoalPolicy
-from her.policies.planners import Stages
+from her.envs.task import Task
+from her.errors import InputError
+from her.goals.parts import Parts
+from her.goals.point import Point
+from her.inputs.input import Input
+from her.inputs.state import OtherParts
+from her.planners.stages import Stages
 from her.replay.hindsight import Hindsight, Samples
+from her.settings.fields import setting
 
 _AIM = 0.8  # of part_radius, so that a part that just counts here is safely placed
 _CLEARANCE = 1.5  # length scales
@@ -29,31 +41,97 @@ _DISTURBING_COST = 2.0  # for each part_radius that another part moves
 _IDLE_WEIGHT = 0.05  # of a part that is at its goal and far from the effector
 _RECENT_EPISODES = 50
 _STAYING_STEPS = 5  # that a part must spend at its goal, for its episode to count
+_OF_PARTS: dict[str, Any] = {"measured": True, "needs": (idle_if(lambda own: not own.has_parts, "goal_parts is 1"),)}
 
 
 class StagedGoals(Aid):
+    SWITCH = "has_parts"
     SAVED = ("placed_share",)
+
+    @dataclass(frozen=True)
+    class Settings(Effector.Settings):
+        goal_parts: int = setting(
+            1,
+            "the objects in a goal, which are placed one at a time; 1 is off",
+            low=1,
+            high=8,
+            kept=True,
+            measured=True,
+            needs=(*OF_PLANNERS, HINDSIGHT),
+        )
+        part_radius: float | None = setting(
+            None, "goal_parts: an object this near to its goal is placed; auto is length_scale", above=0, **_OF_PARTS
+        )
+        object_columns: list[int] | None = setting(
+            None,
+            "goal_parts: the observation's columns for each object in turn, equally many",
+            low=0,
+            unset="off",
+            kept=True,
+            **_OF_PARTS,
+        )
+
+        @property
+        def has_parts(self) -> bool:
+            return self.goal_parts > 1
+
+        def goal_kind(self, task: Task) -> Point:
+            goal, observation = super().goal_kind(task), math.prod(task.shapes["observation"])
+            if not self.has_parts or type(goal) is not Point:
+                return goal
+            return Parts(goal.size, (), self.goal_parts, self.object_columns or (), observation)
+
+        def for_task(self, task: Task) -> Self:
+            observation, goal = (math.prod(task.shapes[key]) for key in ("observation", "desired_goal"))
+            parts, columns = self.goal_parts, self.object_columns or []
+            if goal % parts:
+                raise InputError(f"goal_parts = {parts} does not divide the goal's {goal} entries. Correct it.")
+            uneven = len(columns) % parts or len(set(columns)) < len(columns) or max(columns, default=0) >= observation
+            if self.has_parts and uneven:
+                raise InputError(
+                    f"object_columns must give each of the {parts} objects equally many columns, "
+                    f"all different and below {observation}, not {columns}. Correct it, or leave it to the probe."
+                )
+            return super().for_task(task)
+
+    @classmethod
+    def from_probe(cls, found: Measurements) -> dict[str, Any]:
+        if not found.objects:
+            return {}
+        number, radius, _, columns = found.objects
+        return {"goal_parts": number, "part_radius": radius, "object_columns": columns or None}
+
+    @classmethod
+    def recipe(cls, found: Measurements) -> dict[str, Any]:
+        """Placing one object beside another is fine work, which only an episode's own goal asks for."""
+        assert found.objects
+        values = {"learning_rate": 1e-3, "random_actions": 0.1, "relabel_k": 2.0, "moved_redraws": 2.0}
+        return values | {"bonus_share": 0.0, "near_distance": min(found.length_scale, found.objects.radius)}
+
+    @classmethod
+    def summary(cls, settings: Settings) -> str:
+        return f"a goal of {settings.goal_parts} objects, which are placed in turn"
+
+    @classmethod
+    def policy_inputs(cls, settings: Settings, task: Task) -> list[Input]:
+        goal = settings.goal_kind(task)
+        return [OtherParts(goal.parts, goal.part_size, settings.offset_columns, settings.near_distance)]
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         settings = setup.settings
+        assert isinstance(setup.goal, Parts)
         radius, clearance = settings.part_radius or settings.length_scale, _CLEARANCE * settings.length_scale
-        self.planner = Stages(settings.goal_parts, radius, settings.effector_columns, clearance)
+        self.planner = Stages(setup.goal, radius, settings.effector_columns, clearance)
         self.placed_share = 0.0  # of recent exploring episodes: those that placed a part
+
+    def policy_planner(self) -> Stages:
+        return self.planner
 
     def observe(self, episodes: Sequence[Episode]) -> dict[str, float]:
         for placed in itertools.chain(*self.setup.world.allgather(list(map(self._placed_one, episodes)))):
             self.placed_share += (placed - self.placed_share) / _RECENT_EPISODES
         return {"placed_share": self.placed_share}
-
-    def aim(self, moment: Moment, rng: np.random.Generator) -> np.ndarray:
-        if moment.time == 0:
-            self._stages = np.zeros(len(moment.episodes), int)
-        observation, achieved, goals = map(moment.flat, ("observation", "achieved_goal", "desired_goal"))
-        stage = self._stages[moment.episodes]
-        self.planner.advance(stage, observation, achieved, goals)
-        self._stages[moment.episodes] = stage
-        return self.planner.next_goals(stage, achieved, goals)
 
     def gives_up(self, moment: Moment) -> np.ndarray:
         """Once an object has been knocked far away, the rest of the episode would teach nothing."""
@@ -64,22 +142,15 @@ class StagedGoals(Aid):
 
     def edit(self, samples: Samples, hindsight: Hindsight, rng: np.random.Generator) -> None:
         settings, columns, planner = self.setup.settings, self.setup.columns, self.planner
-        count = len(samples.now)
-        goals, before, after = (
-            rows[:, span].reshape(count, planner.parts, -1)
-            for rows, span in (
-                (samples.now, columns.desired),
-                (samples.now, columns.achieved),
-                (samples.after, columns.achieved),
-            )
-        )
+        goals = planner.goal.split(samples.now[:, columns.desired]).clone()
+        before, after = (planner.goal.split(rows[:, columns.achieved]) for rows in (samples.now, samples.after))
         radius = _AIM * planner.radius
-        gaps = planner.gaps(torch, samples.after[:, columns.observation], after) / planner.clearance
+        gaps = planner.gaps(samples.after[:, columns.observation], after) / planner.clearance
         nearness = (2 - 2 * gaps).clamp(0, 1)
         # A part that lies at its goal untouched teaches little, so it is seldom chosen.
         weights = ((goals - before).norm(dim=2) > radius) + nearness + _IDLE_WEIGHT
         waits = samples.store.to_device(rng.standard_exponential(weights.shape, np.float32)) / weights
-        chosen = waits.argmin(1, keepdim=True) == torch.arange(planner.parts, device=waits.device)
+        chosen = waits.argmin(1, keepdim=True) == torch.arange(planner.goal.parts, device=waits.device)
 
         placing = torch.where((goals - after).norm(dim=2) > radius, 1, _HOLDING_COST * nearness)
         if planner.effector:
@@ -90,12 +161,8 @@ class StagedGoals(Aid):
         cost = torch.where(chosen, placing, care * _DISTURBING_COST * moved.clamp(0, 2)).sum(1)
         samples.reward = settings.reward_shift - cost / settings.reward_scale + samples.extra_reward
         samples.terminal = samples.failed
-        goals = goals.reshape(count, -1).clone()
         for rows in (samples.now, samples.after):
-            rows[:, columns.desired] = planner.only(torch, chosen, rows[:, columns.achieved], goals)
-
-    def finish(self, policy: GoalPolicy) -> GoalPolicy:
-        return dataclasses.replace(policy, planner=self.planner)
+            rows[:, columns.desired] = planner.only(chosen, rows[:, columns.achieved], goals)
 
     def _placed_one(self, episode: Episode) -> bool:
         placed = self._distances(flat(episode, "achieved_goal"), flat(episode, "desired_goal")) <= self.planner.radius
@@ -103,4 +170,4 @@ class StagedGoals(Aid):
 
     def _distances(self, achieved: np.ndarray, goals: np.ndarray) -> np.ndarray:
         """[n, parts]."""
-        return np.linalg.norm((goals - achieved).reshape(len(goals), self.planner.parts, -1), axis=2)
+        return lengths(self.planner.goal.split(goals - achieved))

@@ -1,20 +1,24 @@
 """Far goals: the networks learn near goals only, and a map of the moves made so far leads from one to the next."""
 
-import dataclasses
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from her.agents.hindsight.aid import Setup
-from her.agents.hindsight.explorers import Moment
+from her.agents.hindsight.aid import Aid, Setup
+from her.agents.hindsight.needs import HINDSIGHT, OF_PLANNERS
+from her.agents.hindsight.settings import HindsightSettings
 from her.aids.landmarks import Landmarks
+from her.calibrate.probe import Measurements
 from her.envs.rollout import Episode
-from her.policies.goal_policy import GoalPolicy
-from her.policies.planners import TINY, Waypoints, nearest, squared_distances
+from her.goals.nearest import squared_distances
+from her.goals.point import Point
+from her.planners.waypoints import Waypoints
 from her.replay.hindsight import Hindsight, Samples
 from her.replay.view import GoalStrategy, Replay
+from her.settings.fields import setting
 
 _AHEAD = 3.0  # in spacings, along the route: how far a waypoint may be
 _REACH = 4.0  # in length scales: how far a goal that is learnt from may be
@@ -25,53 +29,71 @@ _STRETCHED_SHARE = 0.7  # of hindsight goals, which are moved out to a waypoint'
 _UNSEEN_WAY_BACK = 1.5  # times the cost of a move that has been made
 
 
-class WaypointMap(Landmarks):
-    SAVED = (*Landmarks.SAVED, "moves")
+class WaypointMap(Aid):
+    SWITCH = "waypoints"
+    USES = (Landmarks,)
+
+    @dataclass(frozen=True)
+    class Settings(HindsightSettings):
+        waypoints: bool = setting(
+            False,
+            "far goals: learn near ones, and plan a route over what has been achieved",
+            measured=True,
+            needs=(*OF_PLANNERS, HINDSIGHT),
+        )
+
+        def kept(self) -> dict[str, Any]:
+            """A policy that has followed waypoints knows near goals only."""
+            return super().kept() | ({"waypoints": True} if self.waypoints else {})
+
+    @classmethod
+    def from_probe(cls, found: Measurements) -> dict[str, Any]:
+        return {"waypoints": found.has_far_goals}
+
+    @classmethod
+    def recipe(cls, found: Measurements) -> dict[str, Any]:
+        """The policy needs to see only a short way, and only where the next waypoint lies from here."""
+        values = {"gamma": 0.96, "goal_input": "relative", "goal_noise": found.length_scale}
+        return values | ({} if found.objects else {"real_goal_share": 0.0, "relabel_k": 1000.0})
+
+    @classmethod
+    def summary(cls, settings: Settings) -> str:
+        return "waypoints"
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.moves = np.zeros((0, 0), bool)  # [from, to]: whether a step has led from one landmark to the other
+        self.map = setup.find(Landmarks)
         self.planner: Waypoints | None = None
 
-    def observe(self, episodes: Sequence[Episode]) -> dict[str, float]:
-        for path in self.cover(episodes):
-            passed = nearest(self.points, path)
-            self.moves[passed[:-1], passed[1:]] = True
-        self.restored()
-        return {"landmarks": len(self.points)}
+    def policy_planner(self) -> Waypoints | None:
+        return self.planner
 
-    def renumber(self, numbers: np.ndarray) -> None:
-        starts, ends = self.moves.nonzero()
-        self.moves = np.zeros((len(self.points),) * 2, bool)
-        self.moves[numbers[starts], numbers[ends]] = True
+    def wrap_strategy(self, strategy: GoalStrategy) -> GoalStrategy:
+        return NearGoals(strategy, self.setup.goal, self.setup.settings.length_scale)
+
+    def observe(self, episodes: Sequence[Episode]) -> None:
+        self.restored()
 
     def restored(self) -> None:
-        if not len(self.points):
+        points, moves = self.map.points, self.map.moves
+        if not len(points):
             return
-        lengths = np.sqrt(squared_distances(self.points, self.points).clip(0))
+        lengths = np.sqrt(squared_distances(points, points).clip(0))
         # A landmark with few neighbours lies by a wall or a corner, where a robot catches.
-        neighbours = (self.moves | self.moves.T).sum(0).clip(1)
+        neighbours = (moves | moves.T).sum(0).clip(1)
         cramped = (np.quantile(neighbours, 0.75) / neighbours).clip(1, 3)
-        costs = lengths * np.where(self.moves, 1, _UNSEEN_WAY_BACK * self.moves.T) * cramped
-        table = routes(next_landmarks(costs), lengths, _AHEAD * self.spacing)
-        self.planner = Waypoints(self.points, table, _REACH * self.setup.settings.length_scale)
-
-    def aim(self, moment: Moment, rng: np.random.Generator) -> np.ndarray | None:
-        if not self.planner:
-            return None
-        return self.planner.next_goals(moment.flat("achieved_goal"), moment.flat("desired_goal"))
+        costs = lengths * np.where(moves, 1, _UNSEEN_WAY_BACK * moves.T) * cramped
+        table = routes(next_landmarks(costs), lengths, _AHEAD * self.map.spacing)
+        self.planner = Waypoints(self.setup.goal, points, table, _REACH * self.setup.settings.length_scale)
 
     def edit(self, samples: Samples, hindsight: Hindsight, rng: np.random.Generator) -> None:
         """Pays for progress. A walking robot gets nowhere by chance, so hits alone would not teach it a gait."""
-        columns = self.setup.columns
+        columns, goal = self.setup.columns, self.setup.goal
         before, after = (
-            (rows[:, columns.desired] - rows[:, columns.achieved]).norm(dim=1) for rows in (samples.now, samples.after)
+            goal.distance(rows[:, columns.achieved], rows[:, columns.desired]) for rows in (samples.now, samples.after)
         )
         pace = (before - after) / (_BRISK * self.setup.settings.length_scale)
         samples.bonus = samples.bonus + pace.clamp(-2, 1)
-
-    def finish(self, policy: GoalPolicy) -> GoalPolicy:
-        return dataclasses.replace(policy, planner=self.planner)
 
 
 def next_landmarks(costs: np.ndarray) -> np.ndarray:
@@ -101,14 +123,17 @@ class NearGoals(NamedTuple):
     """A goal strategy that keeps another's goals within reach."""
 
     strategy: GoalStrategy
+    goal: Point
     length_scale: float
 
     def __call__(self, replay: Replay, steps: np.ndarray, rng: np.random.Generator) -> Any:
-        here = torch.as_tensor(replay.achieved(steps))
         later = np.ceil(replay.steps_left(steps) ** rng.random(len(steps))).astype(int)
-        draws = torch.from_numpy(rng.random((3, len(steps), 1), np.float32)).to(here.device)
-        soon, others = map(torch.as_tensor, (replay.achieved(steps, later), self.strategy(replay, steps, rng)))
-        offsets = torch.where(draws[0] < _SOON_SHARE, soon, others) - here
-        lengths = offsets.norm(dim=1, keepdim=True).clamp(min=TINY)
-        factors = self.length_scale * (1 + (_REACH - 1) * draws[1]) / lengths
-        return here + offsets * torch.where(draws[2] < _STRETCHED_SHARE, factors, factors.clamp(max=1))
+        goals = replay.achieved(steps), replay.achieved(steps, later)
+        chances = rng.random((3, len(steps), self.goal.parts, 1), np.float32)
+        here, soon, others = (
+            self.goal.split(torch.as_tensor(one)) for one in (*goals, self.strategy(replay, steps, rng))
+        )
+        draws = torch.from_numpy(chances).to(here.device)
+        most = self.length_scale * (1 + (_REACH - 1) * draws[1])
+        wanted = torch.where(draws[0] < _SOON_SHARE, soon, others)
+        return self.goal.near(here, wanted, most, most * (draws[2] < _STRETCHED_SHARE)).flatten(1)

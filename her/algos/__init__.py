@@ -1,6 +1,7 @@
 """One module for each algorithm, with its settings and its losses."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +16,8 @@ from her.envs.rollout import Episode
 from her.envs.task import Task
 from her.errors import InputError
 from her.formats.storage import State
+from her.settings.fields import specs
+from her.settings.run import RunSettings
 from her.user_code import plugins
 
 
@@ -25,12 +28,31 @@ def find(name: str) -> Any:
     found = plugins.load(name, "algo")
     if not (inspect.isclass(found) and issubclass(found, Learner)):
         raise InputError(f"The algo {name} must be a subclass of her.Learner. See docs/guides/ideas.md.")
-    own = found.Settings
-    if not (
-        issubclass(own, Learner.Settings) and "__dataclass_fields__" in vars(own) and dataclasses.is_dataclass(own)
-    ):
-        raise InputError(f"{name}'s Settings must be a @dataclass(frozen=True) that subclasses her.Learner.Settings.")
     return found
+
+
+def settings_class(name: str, aid: Sequence[str] = ()) -> Any:
+    """An algorithm's settings. A hindsight learner's include those of the built-in aids, and of these."""
+    kind = find(name)
+    owners: list[Any] = [kind, *aids.available(aid)]
+    return _combined(*owners) if issubclass(kind, Learner) else kind.Settings
+
+
+@functools.cache
+def _combined(*owners: Any) -> type:
+    """Earlier bases win, so the algorithm's comes first, and then the aids' from the last."""
+    shared, declared = specs(Learner.Settings), dict.fromkeys(specs(RunSettings), RunSettings.__name__)
+    for owner in (*owners[1:], owners[0]):
+        own, name = owner.Settings, owner.__name__
+        if not (issubclass(own, Learner.Settings) and "__dataclass_fields__" in vars(own)):
+            base = "her.Learner" if owner is owners[0] else "her.Aid"
+            raise InputError(f"{name}'s Settings must be a @dataclass(frozen=True) that subclasses {base}.Settings.")
+        for field in inspect.get_annotations(own).keys() - shared.keys() if owner is not owners[0] else ():
+            if declared.setdefault(field, own.__qualname__) != own.__qualname__:
+                raise InputError(f"{name} declares the setting {field}, which exists already. Rename it.")
+    bases = dict.fromkeys(owner.Settings for owner in (owners[0], *owners[:0:-1]))
+    bases.pop(Learner.Settings, None)
+    return dataclasses.make_dataclass("Settings", [], bases=tuple(bases), frozen=True)
 
 
 def is_hindsight(name: str) -> bool:
@@ -55,5 +77,7 @@ def build(
     arguments = (settings, task, context, saved)
     if teachers:
         return kind(*arguments, teachers).ready()
-    agent = HindsightAgent(kind, aids.built_in(settings), *arguments) if issubclass(kind, Learner) else kind(*arguments)
+    agent = (
+        HindsightAgent(kind, aids.turned_on(settings), *arguments) if issubclass(kind, Learner) else kind(*arguments)
+    )
     return agent.ready(played)

@@ -16,6 +16,8 @@ from her.agents.hindsight.learner import Batch, Learner
 
 
 class DdpgHer(Learner):
+    capturable = hand_derived = True
+
     def critic_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         with torch.no_grad():
             next_action = self.target_actor(batch.next_inputs).tanh()

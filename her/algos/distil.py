@@ -187,7 +187,7 @@ class Distil(BaselineAgent):
         def choose(observations: Observations) -> np.ndarray:
             running = lockstep.running
             states = task.observation_spec.features(observations)
-            actions, window = policy.step(states, memory[running] * (lockstep.time > 0))
+            actions, window = policy.decide(states, memory[running] * (lockstep.time > 0))
             if policy.action_spec.discrete:
                 others = rng.integers(policy.action_spec.size, size=len(actions))
                 actions = np.where(rng.random(len(actions)) < noise, others, actions)

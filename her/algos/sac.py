@@ -9,6 +9,8 @@ from her.networks.gaussian import squashed_sample
 
 
 class Sac(SoftLearner):
+    capturable = True
+
     @classmethod
     def count_critics(cls, settings: SoftSettings) -> int:
         return 2

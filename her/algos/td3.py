@@ -12,6 +12,8 @@ from her.settings.fields import setting
 
 
 class Td3(DdpgHer):
+    capturable = True
+
     @dataclass(frozen=True)
     class Settings(HindsightSettings):
         target_noise: float = setting(0.2, "noise on the target action, in half action ranges", low=0)

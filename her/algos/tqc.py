@@ -16,6 +16,8 @@ from her.settings.fields import setting
 
 
 class Tqc(SoftLearner):
+    capturable = True
+
     @dataclass(frozen=True)
     class Settings(SoftSettings):
         critics: int = setting(2, "number of critics", low=1, high=10)

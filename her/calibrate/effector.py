@@ -9,9 +9,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from her.arrays import lengths
 from her.calibrate.motion import contacts, distances, flat
 from her.calibrate.response import delayed
 from her.envs.rollout import Episode
+from her.goals.point import from_effector
 from her.policies.observations import Observations
 
 Candidate = tuple[int, ...]  # a column of the observation for each of the goal's first axes
@@ -163,4 +165,4 @@ def _in_order(candidate: Candidate) -> bool:
 
 
 def _gaps(candidate: Candidate, observations: np.ndarray, achieved: np.ndarray) -> np.ndarray:
-    return np.linalg.norm(observations[:, candidate] - achieved[:, : len(candidate)], axis=1)
+    return lengths(from_effector(observations, candidate, achieved))

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from her.arrays import lengths
 from her.calibrate.effector import Candidate
 from her.calibrate.motion import contacts, flat
 from her.envs.rollout import Episode
+from her.goals.point import from_effector
 
 MOST_OBJECTS = 8
 _FEWEST_CONTACTS = 2
@@ -59,5 +61,5 @@ def object_columns(episodes: Sequence[Episode], count: int, tolerance: float) ->
 
 def _distances(episode: Episode, effector: Candidate, count: int) -> np.ndarray:
     """[T + 1, count]."""
-    places = flat(episode, "achieved_goal").reshape(len(episode) + 1, count, -1)[:, :, : len(effector)]
-    return np.linalg.norm(places - flat(episode, "observation")[:, None, list(effector)], axis=2)
+    places = flat(episode, "achieved_goal").reshape(len(episode) + 1, count, -1)
+    return lengths(from_effector(flat(episode, "observation"), effector, places))

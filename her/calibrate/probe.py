@@ -8,7 +8,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,6 +54,7 @@ class Measurements:
     response: Response
     goal_columns: list[int]  # of the observation: those that give the desired goal away
     horizon: int
+    has_images: bool
     steps_to_goal: float  # at the speed of random actions, and at most the horizon
     effector: Candidate | None = None
     gentle_speed: float = 0.0  # for far goals: under random actions in a GENTLE share of the range, against full ones
@@ -63,7 +64,8 @@ class Measurements:
     @property
     def has_far_goals(self) -> bool:
         """Only where the robot itself is the goal, and every entry counts, can a map of achieved goals guide it."""
-        return min(self.steps_to_goal, self.horizon / 2) > _FAR_STEPS and not (self.has_object or self.ignored_entries)
+        plain = not (self.has_object or self.ignored_entries or self.objects)
+        return plain and min(self.steps_to_goal, self.horizon / 2) > _FAR_STEPS
 
     @property
     def has_object(self) -> bool:
@@ -81,8 +83,9 @@ class Probe:
         self._seen: list[Episode] = []
         self._still_steps = min(_STILL_STEPS, task.horizon // 2)
 
-    def run(self, goal_parts: int | None = None) -> Measurements:
-        """`goal_parts` is the number of objects in a goal, if that is known."""
+    def run(self, known: dict[str, Any]) -> Measurements:
+        """`known` holds the settings that are settled already."""
+        goal_parts = known.get("goal_parts")
         self._play_randomly(min(_STEPS_FOR_EACH_ACTION * self._task.action_spec.size, _MOST_FIRST_STEPS), 1)
         found = self._context.world.on_rank_0(self._measure)
         if found.has_object and self._play_randomly(_RANDOM_STEPS, _RANDOM_EPISODES):
@@ -95,7 +98,8 @@ class Probe:
         if found.has_far_goals and not self._out_of_steps():
             found = replace(found, gentle_speed=self._gentle_speed())
         if goal_parts and goal_parts > 1:
-            found = replace(found, objects=self._context.world.on_rank_0(lambda: self._objects(goal_parts, found)))
+            parts = self._context.world.on_rank_0(lambda: self._objects(goal_parts, found))
+            found = replace(found, objects=parts, length_scale=known.get("length_scale", parts.size))
         return replace(found, steps=self._steps(), guessed=self._out_of_steps())
 
     def played(self, action_range: float) -> list[list[Episode]]:
@@ -132,6 +136,7 @@ class Probe:
             response=measure_response(seen),
             goal_columns=leaks.goal_columns(seen, float(noise.max())),
             horizon=task.horizon,
+            has_images=bool(task.observation_spec.images),
             steps_to_goal=min(distance / (motion.speed(moving) or 1e-30), task.horizon),
         )
 

@@ -5,6 +5,8 @@ import ast
 import json
 from typing import Any
 
+from her.user_code import plugins
+
 POLICY_HELP = "a run folder (its best policy), its checkpoint folder, a policy file, or a shipped policy's task id"
 
 
@@ -19,6 +21,13 @@ class KeywordArguments(argparse.Action):
                 parser.error(f"{option} takes KEY=VALUE words, not {word!r}")
             values[key] = literal(text)
         setattr(namespace, self.dest, values)
+
+
+class ImportedAid(argparse.Action):
+    """A policy finds the classes of its inputs and planners among those that have been imported."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, name: Any, option: Any = None) -> None:
+        plugins.load(name, "aid")
 
 
 def literal(text: str) -> Any:
@@ -50,6 +59,7 @@ def add_task_options(parser: argparse.ArgumentParser) -> None:
 
 def add_actor_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--actor", metavar="module:Name", help="vouch for the actor that the policy names")
+    parser.add_argument("--aid", action=ImportedAid, metavar="module:Name", help="vouch for an aid's inputs or planner")
 
 
 def task_options(options: argparse.Namespace) -> dict[str, Any]:

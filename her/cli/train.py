@@ -55,7 +55,7 @@ def config_from(parser: argparse.ArgumentParser, arguments: list[str], usage: st
     )
     parser.argument_default = argparse.SUPPRESS
     words = _normalised(arguments)
-    shown = known_settings(_algo_in(words))
+    shown = known_settings(*_code_in(words))
     known = every_setting() | shown
     common = parser.add_argument_group("what most runs need")
     others = parser.add_argument_group("other settings of the run")
@@ -100,20 +100,21 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _algo_in(words: list[str]) -> Any:
-    """The algorithm decides which flags there are. It may be named by a flag, a config file or a resumed run."""
+def _code_in(words: list[str]) -> tuple[Any, Any]:
+    """The algorithm and the aids decide which flags there are. A flag, a config file or a resumed run names them."""
     chooser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     for flag in ("--algo", "--config", "--resume"):
         chooser.add_argument(flag, nargs="?")
+    chooser.add_argument("--aid", action="append")
     chosen = chooser.parse_known_args(words)[0]
     file = Path(chosen.config or Path(chosen.resume or "", config_file.FILE_NAME)).expanduser()
-    if chosen.algo or not ((chosen.config or chosen.resume) and file.is_file()):
-        return chosen.algo
+    if not ((chosen.config or chosen.resume) and file.is_file()):
+        return chosen.algo, chosen.aid
     stored = config_file.read_config(file)
     typed = {word.partition("=")[0][2:].replace("-", "_") for word in words if word.startswith("--")}
-    if not chosen.config or trust.is_in_run(file):  # reading an algorithm's flags imports it
+    if not chosen.config or trust.is_in_run(file):  # reading their flags imports them
         trust.require_for_run(file.parent, stored, typed)
-    return stored.get("algo")
+    return chosen.algo or stored.get("algo"), chosen.aid or stored.get("aid")
 
 
 def _normalised(arguments: list[str]) -> list[str]:

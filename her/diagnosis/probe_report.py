@@ -1,18 +1,17 @@
 """Tells the user what the probe measured, what the run really uses, and what is likely to go wrong."""
 
 from collections.abc import Iterable
+from typing import Any
 
-from her.agents.hindsight.settings import HindsightSettings
+from her import aids
 from her.calibrate.probe import Measurements
 
 _FOLLOWS = 0.1  # the share of an effector's movement that the actions explain, at the least
 
 
-def probe_report(found: Measurements, settings: HindsightSettings) -> list[str]:
+def probe_report(found: Measurements, settings: Any) -> list[str]:
     effector = settings.effector_columns
-    lines = [
-        f"Probe, {found.steps:,} steps: {'; '.join(_measured(found))}. Using {'; '.join(_used(settings, effector))}."
-    ]
+    lines = [f"Probe, {found.steps:,} steps: {'; '.join(_measured(found))}. Using {'; '.join(_used(settings))}."]
     if found.guessed:
         lines[0] += " The budget cut the probe short, so these are guesses."
         return lines
@@ -38,25 +37,10 @@ def _measured(found: Measurements) -> list[str]:
     return [*parts, f"delay {found.response.delay}" if found.response.delay else "no delay"]
 
 
-def _used(settings: HindsightSettings, effector: list[int]) -> list[str]:
-    parts = [f"length scale {settings.length_scale:g}"]
-    if effector:
-        parts.append(f"the effector in columns {_listed(effector)}")
-    else:
-        parts.append("an effector that is learnt from contacts" if settings.effector else "no effector")
-    if settings.past_actions or settings.past_readings:
-        parts.append(f"a memory of {settings.past_actions} action(s) and {settings.past_readings} reading(s)")
-    if settings.ignored_goal_entries:
-        parts.append(f"the goal without its entries {_listed(settings.ignored_goal_entries)}")
-    if settings.goal_parts > 1:
-        parts.append(f"a goal of {settings.goal_parts} objects, which are placed in turn")
-    if far := [name for name in ("frontier", "waypoints") if getattr(settings, name)]:
-        parts.append(" and ".join(far).replace("frontier", "frontier goals"))
-    if settings.action_range < 1:
-        parts.append(f"{settings.action_range:.0%} of the actions' range")
-    if settings.bonus_share:
-        parts.append("a goal bonus, for as long as it helps")
-    return parts
+def _used(settings: Any) -> list[str]:
+    parts = [f"length scale {settings.length_scale:g}", *(aid.summary(settings) for aid in aids.turned_on(settings))]
+    parts.append(f"{settings.action_range:.0%} of the actions' range" if settings.action_range < 1 else "")
+    return list(filter(None, parts))
 
 
 def _listed(numbers: Iterable[int]) -> str:

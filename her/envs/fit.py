@@ -4,8 +4,9 @@ from typing import Literal
 
 from her.envs.task import Task
 from her.errors import InputError
+from her.goals.point import GOAL_KEYS
 from her.policies.actions import ActionSpec
-from her.policies.observations import GOAL_KEYS, ObservationSpec
+from her.policies.observations import ObservationSpec
 from her.policies.pixel_policy import without_state
 from her.policies.policy import Policy
 

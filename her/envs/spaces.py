@@ -12,9 +12,10 @@ from gymnasium import spaces
 from her.envs.layers import goal_frames, layer_of
 from her.errors import InputError
 from her.formats import limits
+from her.goals.point import GOAL_KEYS
 from her.policies.actions import ActionSpec
 from her.policies.entries import Entry
-from her.policies.observations import GOAL_KEYS, READINGS, ObservationSpec
+from her.policies.observations import READINGS, ObservationSpec
 from her.robots.camera import Camera
 
 _SMALLEST_IMAGE_SIDE = 8

@@ -1,13 +1,14 @@
 """What a few random steps show about a task. Each function takes a `Task`."""
 
 import contextlib
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from her.engine.seeding import Purpose, episode_seeds
-from her.envs.batch import reset, seed_global_generators
+from her.envs.batch import StockEnvs, reset, seed_global_generators
 from her.envs.layers import layer_of, own_wrappers
 from her.envs.rollout import Episode, play
 from her.errors import InputError
@@ -99,3 +100,40 @@ def obstacle_to_copies(task: Any) -> str | None:
     # Two runs of a noisy task differ a little even when nothing disturbs them.
     disturbed = np.linalg.norm(in_company - alone) > 5 * np.linalg.norm(again - alone) + 1e-6 * np.linalg.norm(alone)
     return "its instances share one world" if disturbed else None
+
+
+def has_own_spaces(task: Any) -> bool:
+    inner = task.env.unwrapped
+    same_actions = task.env.action_space.shape == inner.action_space.shape
+    return same_actions and task.shapes["observation"] == inner.observation_space["observation"].shape
+
+
+def changed_by_wrappers(task: Any) -> set[str]:
+    """The parts of a robot's observation that do not begin with its own numbers, give or take a little noise."""
+    if not (task.robot and own_wrappers(task.env)) or task.camera:
+        return set()
+    seen = task.env.reset(seed=0)[0]
+    seen = seen if isinstance(seen, Mapping) and not task.observation_spec.sources else {}
+    return {
+        key
+        for key, own in task.robot.observation().items()
+        if np.ndim(seen.get(key, 0)) != 1
+        or len(seen[key]) < len(own)
+        or not np.allclose(seen[key][: len(own)], own, atol=0.05)
+    }
+
+
+def plays_as_bare(task: Any) -> bool:
+    """Whether a robot plays a random episode just as it does without its wrappers."""
+    spec = task.observation_spec
+    if not own_wrappers(task.env):
+        return True
+    if spec.sources or spec.images or not has_own_spaces(task):
+        return False
+    with contextlib.closing(StockEnvs(lambda: gym.make(task.env.unwrapped.spec), 1, spec)) as bare:
+        (wrapped,) = task.random_episodes(1, min(task.horizon, 20))
+        if not all(map(task.env.unwrapped.action_space.contains, wrapped.actions)):
+            return False
+        (plain,) = task.random_episodes(1, len(wrapped), bare)
+    pairs = ((wrapped.observations[key], plain.observations[key]) for key in ("observation", "achieved_goal"))
+    return all(ours.shape == theirs.shape and np.allclose(ours, theirs, atol=1e-5) for ours, theirs in pairs)

@@ -21,9 +21,9 @@ from her.envs.source import Factory
 from her.envs.task import Task
 from her.errors import InputError
 from her.evaluation.trained import open_trained
-from her.policies.goal_policy import waypoints_of
+from her.goals.point import GOAL_KEYS
+from her.policies.goal_policy import GoalPolicy
 from her.policies.loading import role_of
-from her.policies.observations import GOAL_KEYS
 from her.policies.pacing import Pace
 from her.policies.policy import Policy
 from her.settings.fields import Spec
@@ -70,9 +70,9 @@ def _summary(episode: Episode, policy: Policy) -> dict[str, Any]:
     if tuple(seen)[:3] == GOAL_KEYS and seen["desired_goal"].dtype != np.uint8:  # images have no distance
         distance = float(np.linalg.norm((seen["achieved_goal"][-1] - seen["desired_goal"][-1]).ravel()))
         goals = {"goal": seen["desired_goal"][-1].ravel().tolist()}
-        if planner := waypoints_of(policy):
-            start = seen["achieved_goal"][0].ravel()
-            goals["waypoints"] = [start.tolist(), *planner.route(start, seen["desired_goal"][0].ravel()).tolist()]
+        start = seen["achieved_goal"][0].ravel()
+        if isinstance(policy, GoalPolicy) and (route := policy.route(start, seen["desired_goal"][0])) is not None:
+            goals["waypoints"] = [start.tolist(), *route.tolist()]
     return {
         "seed": episode.seed,
         "success": None if np.isnan(episode.success).all() else bool(episode.success[-1] == 1),

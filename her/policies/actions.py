@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from her.arrays import like
+
 
 class ActionSpec(NamedTuple):
     """A box of floats, or, with integer bounds, one choice from `low` to `high`."""
@@ -21,13 +23,15 @@ class ActionSpec(NamedTuple):
         """A network's outputs for it: one for each choice, or for each number in the box."""
         return int(self.high - self.low) + 1 if self.discrete else self.low.size
 
-    def to_task_units(self, chosen: np.ndarray) -> np.ndarray:
+    def to_task_units(self, chosen: Any) -> Any:
         """From indices [n], or from numbers [n, size] that span the box as they span [-1, 1]."""
         low, high = self
+        traced = not isinstance(chosen, np.ndarray)
         if self.discrete:
-            return low + chosen.astype(low.dtype)
-        actions = (high + low) / 2 + chosen.reshape(-1, *low.shape) * ((high - low) / 2)
-        return actions.astype(low.dtype).clip(low, high)  # rounding must not leave the box
+            return int(low) + chosen if traced else low + chosen.astype(low.dtype)
+        actions = like(chosen, (high + low) / 2) + chosen.reshape(-1, *low.shape) * like(chosen, (high - low) / 2)
+        # Rounding must not leave the box.
+        return (actions if traced else actions.astype(low.dtype)).clip(like(chosen, low), like(chosen, high))
 
     def sample(self, rng: np.random.Generator) -> np.ndarray:
         """One uniformly random action [1, ...], in the task's units."""

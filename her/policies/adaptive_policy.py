@@ -1,10 +1,12 @@
 """A distilled policy: it works out from its last few steps which physics it is in."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
+from her.arrays import float32, library, like
 from her.formats.storage import State
 from her.policies.actions import ActionSpec
 from her.policies.observations import Observations, ObservationSpec, normalised
@@ -17,7 +19,7 @@ def lstm(xp: Any, gates: Any, window: Any) -> Any:
     The gates are in ONNX's order: input, output, forget, and then the cell's.
     """
     (input_weight, input_bias), (state_weight, state_bias) = gates
-    size = len(state_weight)
+    size = state_weight.shape[0]
     given = window @ input_weight + (input_bias + state_bias)
     output = cell = xp.zeros_like(given[:, 0, :size])
     for step in range(window.shape[1]):
@@ -45,52 +47,49 @@ class AdaptivePolicy(Policy):
     layers: Layers
     window_length: int
 
-    @property
-    def remembers(self) -> bool:
-        return self.window_length > 0
-
-    @property
-    def record_size(self) -> int:
-        return 2 * len(self.mean) + self.action_spec.size
+    @functools.cached_property
+    def _sizes(self) -> tuple[int, int]:
+        """Of a state, and of a record."""
+        (state,) = self.observation_spec.feature_shape
+        return state, 2 * state + self.action_spec.size
 
     @property
     def memory_size(self) -> int:
-        return len(self.mean) + self.action_spec.size + 1 + max(self.window_length - 1, 0) * self.record_size
+        state, record = self._sizes
+        return state + self.action_spec.size + 1 + max(self.window_length - 1, 0) * record
 
-    def choose(self, observations: Observations) -> np.ndarray:
+    def step(self, observations: Observations, memory: Any) -> tuple[Any, Any]:
         features = self.observation_spec.features(observations)
-        memory = self.memory.get("row")
-        if memory is None or len(memory) != len(features):
-            memory = np.zeros((len(features), self.memory_size), np.float32)
-        actions, window = self.step(features, memory)
-        self.memory["row"] = self.remembered(features, actions, window)
-        return self.action_spec.to_task_units(actions)
+        actions, window = self.decide(features, memory)
+        return self.action_spec.to_task_units(actions), self.remembered(features, actions, window)
 
-    def step(self, features: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The actions, in [-1, 1] or as indices, and the window of records [n, steps, record_size] behind them."""
-        edges = np.cumsum([len(self.mean), self.action_spec.size, 1])
-        before, action, started, kept = np.split(memory, edges, 1)
-        newest = started * self.records(before, action, features)
-        window = np.concatenate([kept, newest], 1).reshape(len(memory), max(self.window_length, 1), self.record_size)
+    def decide(self, features: Any, memory: Any) -> tuple[Any, Any]:
+        """The actions, in [-1, 1] or as indices, and the records [n, steps * record size] behind them."""
+        xp, (state, record) = library(features), self._sizes
+        flag = state + self.action_spec.size
+        newest = memory[:, flag, None] * self.records(memory[:, :state], memory[:, state:flag], features)
+        window = xp.concatenate([memory[:, flag + 1 :], newest], axis=1)
         x = normalised(features, self.mean, self.std)
         if self.window_length:
-            x = np.concatenate([x, through(self.context[2:], lstm(np, self.context[:2], window))], 1)
+            summary = lstm(xp, self.context[:2], window.reshape(-1, self.window_length, record))
+            x = xp.concatenate([x, through(self.context[2:], summary)], axis=1)
         outputs = through(self.layers, x)
-        return outputs.argmax(1) if self.action_spec.discrete else np.tanh(outputs), window
+        return outputs.argmax(1) if self.action_spec.discrete else xp.tanh(outputs), window
 
-    def remembered(self, features: np.ndarray, actions: np.ndarray, window: np.ndarray) -> np.ndarray:
+    def remembered(self, features: Any, actions: Any, window: Any) -> Any:
         """The memory after these actions."""
-        kept = window[:, 1:].reshape(len(window), (window.shape[1] - 1) * self.record_size)
-        return np.concatenate([features, self.encoded(actions), np.ones((len(window), 1)), kept], 1, dtype=np.float32)
+        xp = library(features)
+        parts = features, self.encoded(actions), xp.ones_like(features[:, :1]), window[:, self._sizes[1] :]
+        return float32(xp.concatenate(parts, axis=1))
 
-    def records(self, before: np.ndarray, encoded_actions: np.ndarray, after: np.ndarray) -> np.ndarray:
+    def records(self, before: Any, encoded_actions: Any, after: Any) -> Any:
         parts = normalised(after, self.mean, self.std), encoded_actions, normalised(after, before, self.change_std)
-        return np.concatenate(parts, 1)
+        return library(after).concatenate(parts, axis=1)
 
-    def encoded(self, actions: np.ndarray) -> np.ndarray:
+    def encoded(self, actions: Any) -> Any:
         """[n, action_spec.size]: a choice becomes one-hot."""
         if self.action_spec.discrete:
-            return np.eye(self.action_spec.size, dtype=np.float32)[actions.astype(int)]
+            return float32(actions[:, None] == like(actions, np.arange(self.action_spec.size)))
         return actions
 
     def state(self) -> State:

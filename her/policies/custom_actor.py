@@ -39,14 +39,15 @@ class CustomActor:
     sizes: Sizes
     weights: dict[str, np.ndarray]  # the module's state_dict
 
-    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+    def __call__(self, inputs: Any) -> Any:
         """Inputs that are left out, which only exploration uses, are 0."""
         import torch
 
-        padded = np.zeros((len(inputs), self.sizes.inputs), np.float32)
-        padded[:, : inputs.shape[1]] = inputs
+        traced = not isinstance(inputs, np.ndarray)
+        rows = inputs if traced else torch.tensor(inputs, dtype=torch.float32)
         with torch.no_grad():
-            return self.module(torch.from_numpy(padded)).numpy()
+            outputs = self.module(torch.nn.functional.pad(rows, (0, self.sizes.inputs - rows.shape[1])))
+        return outputs if traced else outputs.numpy()
 
     @functools.cached_property
     def module(self) -> Any:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from her.arrays import like
 from her.errors import InputError
 
 
@@ -44,13 +45,19 @@ class Entry(NamedTuple):
         batch = values.shape[: max(values.ndim - len(self.raw_shape), 0)]
         if values.shape != batch + self.raw_shape:
             raise InputError(f"The observation's {self.name} has shape {values.shape}, not {self.raw_shape}.")
-        rows = values.reshape(*batch, self.frames or 1, math.prod(self.shape))[..., -1, :]
+        rows = self.flat(values.reshape(math.prod(batch), *self.raw_shape))
+        if self.categories and (rows.sum(1) < len(self.categories)).any():
+            raise InputError(f"The observation's {self.name} holds a value that its space does not allow.")
+        return rows.reshape(*batch, self.width)
+
+    def flat(self, values: Any) -> Any:
+        """[n, width], from an array or a tensor [n, *raw_shape]."""
+        rows = values.reshape(values.shape[0], self.frames or 1, math.prod(self.shape))[:, -1]
         if not self.categories:
             return rows
-        hot = [rows[..., i, None] == first + np.arange(count) for i, (first, count) in enumerate(self.categories)]
-        if not all(part.any(-1).all() for part in hot):
-            raise InputError(f"The observation's {self.name} holds a value that its space does not allow.")
-        return np.concatenate(hot, -1).astype(np.float64)
+        columns = [column for column, (_, count) in enumerate(self.categories) for _ in range(count)]
+        choices = np.concatenate([first + np.arange(count) for first, count in self.categories])
+        return 1.0 * (rows[:, columns] == like(rows, choices))
 
     def decoded(self, rows: np.ndarray) -> np.ndarray:
         """[..., *shape], from [..., width]."""

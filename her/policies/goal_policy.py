@@ -1,132 +1,125 @@
-"""The policy of the hindsight algorithms."""
+"""The policy of the hindsight algorithms: its planners, its inputs and its network."""
 
-import math
-from dataclasses import dataclass
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
-from her.errors import InputError
+from her.arrays import float32, library
 from her.formats.storage import State
+from her.goals.point import GOAL_KEYS, Reading
+from her.inputs.history import History, history_in
+from her.inputs.input import Inputs
+from her.planners.planner import Planner
 from her.policies.actions import ActionSpec
-from her.policies.contacts import saved_contacts
 from her.policies.custom_actor import CustomActor
-from her.policies.features import GoalFeatures
-from her.policies.history import History
-from her.policies.observations import GOAL_KEYS, Observations, ObservationSpec
-from her.policies.planners import Stages, Waypoints, planner_state, saved_planner
+from her.policies.observations import Observations, ObservationSpec
 from her.policies.policy import Layers, Policy, layers_state, saved_layers, through
+from her.user_code.portable import packed, unpacked
 
 LOG_STD_RANGE = (-5.0, 1.0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GoalPolicy(Policy):
+    """A row of its memory holds the history's, and then each planner's."""
+
     KIND = "goal-actor"
 
     action_spec: ActionSpec
-    features: GoalFeatures
+    inputs: Inputs
     mean: np.ndarray
     std: np.ndarray
-    # Inputs past the features and the mode, and outputs past the actions, serve exploration only: `choose` leaves
-    # the former 0 and ignores the latter.
+    # The first layer may take more than the inputs and the mode, and the last may give more than the actions. Only
+    # exploration uses those.
     layers: Layers
     whitening: np.ndarray | None = None  # of the observation's columns, once standardised
     custom_actor: CustomActor | None = None  # in place of the layers
-    mode: int = 0  # the first input past the features; 1 selects what was learnt with a goal bonus
-    planner: Waypoints | Stages | None = None
+    mode: int = 0  # follows the inputs; 1 selects what was learnt with a goal bonus
     action_range: float = 1.0  # the share of the task's range that actions in [-1, 1] span
+    planners: Sequence[Planner] = ()  # each takes the goal that the one before it gives
+    settings: dict[str, Any] = field(default_factory=dict)  # that a run must have to go on from this policy
+
+    @functools.cached_property
+    def history(self) -> History | None:
+        return history_in(self.inputs)
 
     @property
-    def remembers(self) -> bool:
-        return self.features.remembers or isinstance(self.planner, Stages)
+    def memory_size(self) -> int:
+        return sum(part.memory_size for part in (self.history, *self.planners) if part)
 
-    @property
-    def history(self) -> History:
-        observation, goal = (math.prod(self.observation_spec.shapes[key]) for key in GOAL_KEYS[:2])
-        return self.features.history(observation, goal, self.action_spec.size)
-
-    def reset(self, rows: Any = None) -> None:
-        """Forgets the episode so far: in a batch, for all rows or for those that `rows` selects."""
-        if rows is None:
-            super().reset()
-        for kept in self.memory.values():
-            kept[rows] = 0
-
-    def choose(self, observations: Observations) -> np.ndarray:
-        if self.planner:
-            observations = observations | {"desired_goal": self._next_goals(observations)}
-        if not self.features.remembers:
-            return self.to_task_units(self.actions(observations))
+    def step(self, observations: Observations, memory: Any) -> tuple[Any, Any]:
+        xp, history = library(memory), self.history
+        own = history.memory_size if history else 0
+        observations, plans = self.planned(observations, memory[:, own:])
+        if not history:
+            return self.to_task_units(self.actions(observations)), plans
         reading = self.reading(observations)
-        memory = self._recalled("row", np.zeros((len(reading), self.history.memory_size), np.float32))
-        history = self.history.recall(memory, reading)
-        actions = self.actions(observations, history)
-        self.memory["row"] = self.history.remember(history, reading, actions)
-        return self.to_task_units(actions)
+        past = history.recall(memory[:, :own], reading)
+        actions = self.actions(observations, past)
+        return self.to_task_units(actions), xp.concatenate([history.remember(past, reading, actions), plans], axis=1)
 
-    def to_task_units(self, actions: np.ndarray) -> np.ndarray:
+    def planned(self, observations: Observations, memory: Any) -> tuple[Observations, Any]:
+        """The observations with the goal that the networks are to head for, and the planners' next memory."""
+        xp, kept, start = library(memory), [], 0
+        for planner in self.planners:
+            observations, own = planner.lead(xp, observations, memory[:, start : start + planner.memory_size])
+            kept.append(float32(own))
+            start += planner.memory_size
+        return observations, xp.concatenate(kept, axis=1) if start else memory
+
+    def route(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray | None:
+        """The goals that a planner would lead through from one start, if any knows them."""
+        routes = (planner.route(achieved.ravel(), desired.ravel()) for planner in self.planners)
+        return next((route for route in routes if route is not None), None)
+
+    def to_task_units(self, actions: Any) -> Any:
         return self.action_spec.to_task_units(self.action_range * actions)
 
-    def _next_goals(self, observations: Observations) -> np.ndarray:
-        shape = observations["desired_goal"].shape
-        observation, achieved, goals = (observations[key].reshape(shape[0], -1) for key in GOAL_KEYS)
-        if isinstance(self.planner, Waypoints):
-            return self.planner.next_goals(achieved, goals).reshape(shape)
-        assert self.planner
-        stage = self._recalled("stage", np.zeros(len(goals), int))
-        self.planner.advance(stage, observation, achieved, goals)
-        return self.planner.next_goals(stage, achieved, goals).reshape(shape)
-
-    def _recalled(self, name: str, blank: np.ndarray) -> np.ndarray:
-        kept = self.memory.setdefault(name, blank)
-        if len(kept) != len(blank):
-            raise InputError(
-                f"This policy remembers the last steps of {len(kept)} episode(s), and is now given {len(blank)}. "
-                "Keep each episode in its row of the batch, and call policy.reset() before a batch of another size."
-            )
-        return kept
-
-    def actions(self, observations: Observations, history: np.ndarray | None = None) -> np.ndarray:
-        """In [-1, 1]."""
-        inputs = self.inputs(observations, history)
+    def actions(self, observations: Observations, history: Any = None) -> Any:
+        """In [-1, 1], without the planners."""
+        inputs = self.normalised(observations, history)
+        xp = library(inputs)
         if self.mode:
-            inputs = np.concatenate([inputs, np.full((len(inputs), 1), self.mode, np.float32)], 1)
-        return np.tanh(self.outputs(inputs)[0])
+            inputs = xp.concatenate([inputs, xp.full_like(inputs[:, :1], self.mode)], axis=1)
+        return xp.tanh(self.outputs(inputs)[0])
 
-    def reading(self, observations: Observations) -> np.ndarray:
-        return np.concatenate([self.observation_spec.encoded(key, observations[key]) for key in GOAL_KEYS[:2]], 1)
+    def reading(self, observations: Observations) -> Any:
+        """What the history is made of."""
+        parts = [self.observation_spec.encoded(key, observations[key]) for key in GOAL_KEYS[:2]]
+        return library(parts[0]).concatenate(parts, axis=1)
 
-    def inputs(self, observations: Observations, history: np.ndarray | None = None) -> np.ndarray:
-        """Normalised network inputs [n, width]."""
-        spec = self.observation_spec
-        observation, achieved, goal = (spec.encoded(key, observations[key]) for key in GOAL_KEYS)
-        features = self.features.compute(np, observation, achieved, goal, history, acting=True)
-        return self.features.normalise_(np, features, self.mean, self.std, self.whitening)
+    def normalised(self, observations: Observations, history: Any = None) -> Any:
+        """The network's inputs [n, width]."""
+        observation, achieved, desired = (self.observation_spec.encoded(key, observations[key]) for key in GOAL_KEYS)
+        xp = library(observation)
+        values = self.inputs.compute(xp, Reading(observation, achieved, desired, history, acting=True))
+        return self.inputs.normalise_(xp, values, self.mean, self.std, self.whitening)
 
-    def outputs(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def outputs(self, inputs: Any) -> tuple[Any, Any]:
         """Actions before tanh, and their log standard deviations, of which a deterministic actor has none."""
         x = self.custom_actor(inputs) if self.custom_actor else through(self.layers, inputs)
         size = self.action_spec.size
         return x[:, :size], x[:, size:].clip(*LOG_STD_RANGE)
 
     def state(self) -> State:
-        state: State = {"features": vars(self.features) | {"contacts": None}, "mean": self.mean, "std": self.std}
-        state |= {"mode": self.mode, "action_range": self.action_range}
-        state |= self.features.contacts.state() if self.features.contacts else {}
+        state: State = {name: getattr(self, name) for name in ("mean", "std", "mode", "action_range", "settings")}
+        for name in ("inputs", "planners"):
+            state[name] = packed(getattr(self, name), state, name)
         state |= self.custom_actor.state() if self.custom_actor else {}
         state |= {} if self.whitening is None else {"whitening": self.whitening}
-        return state | planner_state(self.planner) | self.action_spec.state() | layers_state(self.layers)
+        return state | self.action_spec.state() | layers_state(self.layers)
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        specs = ObservationSpec.from_state(state), ActionSpec.from_state(state)
-        features = GoalFeatures(**state["features"] | {"contacts": saved_contacts(state)})
-        fields = *specs, features, state["mean"], state["std"]
-        custom_actor = CustomActor.from_state(state) if "actor" in state else None
-        optional = state.get("whitening"), custom_actor, state.get("mode", 0), saved_planner(state)
-        return cls(*fields, saved_layers(state), *optional, state.get("action_range", 1.0))
-
-
-def waypoints_of(policy: Policy) -> Waypoints | None:
-    return policy.planner if isinstance(policy, GoalPolicy) and isinstance(policy.planner, Waypoints) else None
+        return cls(
+            ObservationSpec.from_state(state),
+            ActionSpec.from_state(state),
+            layers=saved_layers(state),
+            whitening=state.get("whitening"),
+            custom_actor=CustomActor.from_state(state) if "actor" in state else None,
+            **{name: unpacked(state[name], state) for name in ("inputs", "planners")},
+            **{name: state[name] for name in ("mean", "std", "mode", "action_range", "settings")},
+        )

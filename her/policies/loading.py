@@ -1,6 +1,8 @@
 """Opens a policy file of any kind."""
 
+import contextlib
 import dataclasses
+import functools
 import os
 import re
 import tomllib
@@ -18,6 +20,7 @@ from her.policies.policy import FILE_NAME, FORMAT_VERSION, Policy
 from her.policies.subgoal_policy import SubgoalPolicy
 from her.policies.team_policy import TeamPolicy
 from her.user_code import plugins, trust
+from her.user_code.portable import UnknownClass
 
 _SHIPPED = Path(__file__).parent / "shipped"
 _KINDS: dict[str, type[Policy]] = {
@@ -63,7 +66,7 @@ def load_policy(path: str | os.PathLike[str], *, actor: Any = None) -> Policy:
             state["actor"]["name"] = str(state["actor"]["name"]) if actor is None else plugins.name_of(actor)
             if actor is None:
                 trust.require_for_policy(file, {"actor": state["actor"]["name"]})
-        policy = _KINDS[state["kind"]].from_state(state)
+        policy = _with_own_aids(file, state)
         _require_plausible_sizes(policy, state)
         policy.choose(policy.observation_spec.blank())
         return dataclasses.replace(policy, origin=dict(state["origin"]), file=file.absolute())
@@ -71,6 +74,25 @@ def load_policy(path: str | os.PathLike[str], *, actor: Any = None) -> Policy:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise InputError(f"{file} is damaged: its parts don't fit together ({error!r}). Copy it again.") from error
+
+
+def _with_own_aids(file: Path, state: storage.State) -> Policy:
+    """A user's inputs and planners are defined once the aids that add them have been imported."""
+    build = functools.partial(_KINDS[state["kind"]].from_state, state)
+    with contextlib.suppress(UnknownClass):
+        return build()
+    aids = list(map(str, state["settings"].get("aid", [])))
+    trust.require_for_policy(file, {"aid": aids}, "import the module first")
+    for name in aids:
+        if not plugins.is_local(name):
+            plugins.load(name, "aid")
+    try:
+        return build()
+    except UnknownClass as error:
+        raise InputError(
+            f"{file} holds an input or a planner of the class {error}, which is not defined. Import the module that "
+            "has it, or name that module's aid with --aid. If it is none of yours, upgrade her."
+        ) from None
 
 
 def load_goal_policy(path: str | os.PathLike[str], use: str, actor: Any = None) -> GoalPolicy:
@@ -109,6 +131,7 @@ def _require_plausible_sizes(policy: Policy, state: storage.State) -> None:
     spec = policy.observation_spec
     size = spec.size * state.get("frames", 1) * state.get("window_length", 1)
     size = max(size, getattr(getattr(policy, "custom_actor", None), "sizes", [0])[0])
+    size = max(size, policy.memory_size)
     if size > limits.POLICY_INPUTS:
         raise ValueError(f"it claims {size:,} inputs, above the limit of {limits.POLICY_INPUTS:,}")
     if any(sum(entry.width for entry in entries) != spec.shapes[key][0] for key, entries in spec.sources.items()):

@@ -9,10 +9,10 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from her.arrays import float32, library, like
 from her.errors import InputError
 from her.policies.entries import Entry, child, flattened, plain_array
 
-GOAL_KEYS = ("observation", "achieved_goal", "desired_goal")
 READINGS = "readings"  # under --camera: the part of the observation that the robot senses itself
 NORMALISED_CLIP = 5.0
 
@@ -106,27 +106,27 @@ class ObservationSpec:
         """One valid observation."""
         return {key: np.full((1, *shape), self.one_hot.get(key, (0,))[0]) for key, shape in self.shapes.items()}
 
-    def encoded(self, key: str, values: np.ndarray) -> np.ndarray:
+    def encoded(self, key: str, values: Any) -> Any:
         """One part, as [n, width]. An image has no such numbers."""
-        if key in self.images:
-            return np.zeros((len(values), 0), np.float32)
+        flat = len(self.shapes[key]) == 1  # torch's exporter crashes on reshaping a part without numbers
+        rows = values if flat else values.reshape(values.shape[0], math.prod(self.shapes[key]))
         if key not in self.one_hot:
-            return values.astype(np.float32).reshape(len(values), math.prod(self.shapes[key]))
+            return float32(rows[:, :0] if key in self.images else rows)
         first, count = self.one_hot[key]
-        rows = values[:, None] == np.arange(first, first + count)
-        if not rows.any(1).all():
+        hot = rows == like(rows, np.arange(first, first + count))
+        if isinstance(hot, np.ndarray) and not hot.any(1).all():
             raise InputError(f"The {key} must be a whole number from {first} to {first + count - 1}.")
-        return rows.astype(np.float32)
+        return float32(hot)
 
-    def features(self, observations: Observations) -> np.ndarray:
+    def features(self, observations: Observations) -> Any:
         """[n, width], or for images bytes [n, channels, height, width]."""
         if self.form == "image":
-            return channels_first(observations["observation"].astype(np.uint8, copy=False))
+            return channels_first(observations["observation"].astype(np.uint8, copy=False), self.shapes["observation"])
         parts = [self.encoded(key, observations[key]) for key in self.shapes]
         if self.form == "goal":
             observation, achieved, goal = parts
             parts = [observation, goal, goal - achieved]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
+        return parts[0] if len(parts) == 1 else library(parts[0]).concatenate(parts, axis=1)
 
     @property
     def feature_shape(self) -> tuple[int, ...]:
@@ -150,15 +150,13 @@ class ObservationSpec:
         return sum(math.prod(shape) * self.one_hot.get(key, (0, 1))[1] for key, shape in self.shapes.items())
 
 
-def channels_first(images: np.ndarray) -> np.ndarray:
-    """[n, channels, height, width], from grey images or from colour ones in either order."""
-    if images.ndim == 3:
+def channels_first(images: Any, shape: tuple[int, ...]) -> Any:
+    """[n, channels, height, width], from grey images of this shape, or from colour ones in either order."""
+    if len(shape) == 2:
         return images[:, None]
-    return images.transpose(0, 3, 1, 2) if images.shape[3] <= images.shape[1] else images
+    return library(images).moveaxis(images, 3, 1) if shape[2] <= shape[0] else images
 
 
-def normalised(features: np.ndarray, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
+def normalised(features: Any, mean: Any, std: Any) -> Any:
     """Images stay bytes: the network scales them."""
-    if features.dtype == np.uint8:
-        return features
-    return np.minimum(np.maximum((features - mean) / std, -NORMALISED_CLIP), NORMALISED_CLIP)
+    return features if features.dtype == np.uint8 else ((features - mean) / std).clip(-NORMALISED_CLIP, NORMALISED_CLIP)

@@ -2,10 +2,9 @@
 
 import dataclasses
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
-import numpy as np
-
+from her.arrays import library
 from her.formats.storage import State
 from her.policies.convolutions import Encoder
 from her.policies.goal_policy import GoalPolicy
@@ -28,14 +27,16 @@ class PixelPolicy(GoalPolicy):
     estimator: Layers = field(default_factory=list)
     seen: list[int] = field(default_factory=list)  # with a camera: where the readings and the goal are among the inputs
 
-    def inputs(self, observations: Observations, history: np.ndarray | None = None) -> np.ndarray:
-        features = [encoder(observations) for encoder in self.encoders]
+    def normalised(self, observations: Observations, history: Any = None) -> Any:
+        spec = self.observation_spec
+        features = [encoder(spec, observations) for encoder in self.encoders]
+        xp = library(features[0])
         if not self.estimator:
-            return np.concatenate([*features, super().inputs(observations, history)], 1)
-        seen = np.concatenate([self.observation_spec.encoded(key, observations[key]) for key in SEEN_KEYS], 1)
-        seen = self.features.normalise_(np, seen, self.mean[self.seen], self.std[self.seen])
-        limit = self.features.normalised_clip
-        return through(self.estimator, np.concatenate([*features, seen], 1)).clip(-limit, limit)
+            return xp.concatenate([*features, super().normalised(observations, history)], axis=1)
+        seen = xp.concatenate([spec.encoded(key, observations[key]) for key in SEEN_KEYS], axis=1)
+        seen = self.inputs.normalise_(xp, seen, self.mean[self.seen], self.std[self.seen])
+        limit = self.inputs.normalised_clip
+        return through(self.estimator, xp.concatenate([*features, seen], axis=1)).clip(-limit, limit)
 
     def state(self) -> State:
         state = super().state() | layers_state(self.estimator, "estimator.")

@@ -1,14 +1,15 @@
 """The policy of the baselines: one network from an observation to an action."""
 
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from her.arrays import library, like
 from her.formats.storage import State
 from her.policies.actions import ActionSpec
 from her.policies.convolutions import convolved
-from her.policies.observations import Observations, ObservationSpec, normalised
+from her.policies.observations import Observations, ObservationSpec, channels_first, normalised
 from her.policies.policy import Layers, Policy, layers_state, saved_layers, through
 
 
@@ -31,24 +32,36 @@ class PlainPolicy(Policy):
         return self.frames > 1
 
     def choose(self, observations: Observations) -> np.ndarray:
-        outputs = self.outputs(self.inputs(observations))
+        return self._actions(self.inputs(observations))
+
+    def step(self, observations: Observations, memory: Any) -> tuple[Any, Any]:
+        """Images come as the latest frames [n, frames, ...], oldest first."""
+        spec = self.observation_spec
+        if spec.form != "image":
+            return self._actions(normalised(spec.features(observations), self.mean, self.std)), memory
+        shape = spec.shapes["observation"]
+        images = channels_first(observations["observation"].reshape(-1, *shape), shape)
+        return self._actions(images.reshape(-1, self.frames, *spec.feature_shape)), memory
+
+    def _actions(self, inputs: Any) -> Any:
+        outputs = self.outputs(inputs)
         return self.action_spec.to_task_units(outputs.argmax(1) if self.action_spec.discrete else outputs)
 
     def inputs(self, observations: Observations) -> np.ndarray:
         """[n, frames, ...]. Call it once a step."""
         return self.window(normalised(self.observation_spec.features(observations), self.mean, self.std), self.frames)
 
-    def outputs(self, inputs: np.ndarray) -> np.ndarray:
-        """[n, controls.size]: a score for each choice, or a continuous action."""
-        x = inputs
+    def outputs(self, inputs: Any) -> Any:
+        """[n, action_spec.size]: a score for each choice, or a continuous action."""
+        xp, x, count = library(inputs), inputs, inputs.shape[0]
         if self.convolutions:
-            x = convolved(self.convolutions, self.strides, x.reshape(len(x), -1, *x.shape[-2:]))
-        x = through(self.layers, x.reshape(len(x), self.layers[0][0].shape[0]))
+            x = convolved(self.convolutions, self.strides, x.reshape(count, -1, *x.shape[-2:]))
+        x = through(self.layers, x.reshape(count, self.layers[0][0].shape[0]))
         if self.support:
-            logits = x.reshape(len(x), self.action_spec.size, len(self.support))
-            weights = np.exp(logits - logits.max(2, keepdims=True))
-            return weights @ self.support / weights.sum(2)
-        return np.tanh(x) if self.squashed else x
+            logits = x.reshape(count, self.action_spec.size, len(self.support))
+            weights = xp.exp(logits - xp.amax(logits, 2)[:, :, None])
+            return weights @ like(x, np.array(self.support)) / weights.sum(2)
+        return xp.tanh(x) if self.squashed else x
 
     def state(self) -> State:
         state = {name: getattr(self, name) for name in ("mean", "std", "squashed", "support", "strides", "frames")}

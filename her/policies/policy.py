@@ -1,6 +1,7 @@
 """What every policy has. Policies use NumPy only, so they load without torch, MuJoCo or MPI."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from her.arrays import relu
 from her.errors import InputError
 from her.formats import storage
 from her.formats.storage import State
@@ -18,7 +20,7 @@ from her.policies.observations import Observations, ObservationSpec
 from her.policies.pacing import Pace
 
 FILE_NAME = "policy.safetensors"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 Layers = list[tuple[np.ndarray, np.ndarray]]  # weights [inputs, outputs] and biases
 
@@ -67,9 +69,14 @@ class Policy:
         return Pace(float(period), clock, sleep)
 
     @property
+    def memory_size(self) -> int:
+        """Of each row of the memory that `step` takes."""
+        return 0
+
+    @property
     def remembers(self) -> bool:
         """Whether an action depends on the episode's earlier observations."""
-        return False
+        return self.memory_size > 0
 
     @property
     def action_specs(self) -> dict[str, ActionSpec]:
@@ -77,7 +84,25 @@ class Policy:
 
     def choose(self, observations: Observations) -> np.ndarray:
         """Actions [n, ...] in the task's units, for checked observations [n, ...]."""
+        count = len(next(iter(observations.values())))
+        memory = self.recalled("row", np.zeros((count, self.memory_size), np.float32))
+        actions, memory = self.step(observations, memory)
+        if self.memory_size:
+            self.memory["row"] = memory
+        return actions
+
+    def step(self, observations: Observations, memory: Any) -> tuple[Any, Any]:
+        """The actions and the next memory, which starts as zeros. It changes nothing, and takes tensors too."""
         raise NotImplementedError
+
+    def recalled(self, name: str, blank: np.ndarray) -> np.ndarray:
+        kept = self.memory.get(name, blank)
+        if len(kept) != len(blank):
+            raise InputError(
+                f"This policy remembers the last steps of {len(kept)} episode(s), and is now given {len(blank)}. "
+                "Keep each episode in its row of the batch, and call policy.reset() before a batch of another size."
+            )
+        return kept
 
     def state(self) -> State:
         raise NotImplementedError
@@ -86,9 +111,9 @@ class Policy:
     def from_state(cls, state: State) -> Self:
         raise NotImplementedError
 
-    def save(self, path: Path) -> None:
+    def save(self, path: str | os.PathLike[str]) -> None:
         shared = {"kind": self.KIND, "origin": self.origin, "observation_spec": vars(self.observation_spec)}
-        storage.write_state(path, "policy", FORMAT_VERSION, self.state() | shared)
+        storage.write_state(Path(path), "policy", FORMAT_VERSION, self.state() | shared)
 
     def window(self, newest: np.ndarray, length: int) -> np.ndarray:
         """The last `length` values [n, length, ...], oldest first. An episode's first stands for those before it."""
@@ -102,12 +127,12 @@ class Policy:
         return self.memory["window"]
 
 
-def through(layers: Layers, x: np.ndarray) -> np.ndarray:
+def through(layers: Layers, x: Any) -> Any:
     """Linear layers with ReLU between them. Rows of the first weight that `x` lacks meet zeros."""
     (weight, bias), *later = layers
     x = x @ weight[: x.shape[1]] + bias
     for weight, bias in later:
-        x = np.maximum(x, 0) @ weight + bias
+        x = relu(x) @ weight + bias
     return x
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from her.envs.rollout import Episode
-from her.policies.history import History
-from her.policies.observations import GOAL_KEYS
+from her.goals.point import GOAL_KEYS
+from her.inputs.history import History
 
 
 class Ending(IntEnum):

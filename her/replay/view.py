@@ -62,6 +62,10 @@ class GoalStrategy(Protocol):
         """A hindsight goal [n, goal] for each step."""
 
 
+def uniform(replay: Replay, count: int, rng: np.random.Generator) -> np.ndarray:
+    return rng.integers(0, len(replay), count)
+
+
 def future(replay: Replay, steps: np.ndarray, rng: np.random.Generator) -> Any:
     return replay.achieved(steps, rng.integers(1, replay.steps_left(steps) + 1))
 

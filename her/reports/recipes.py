@@ -5,9 +5,9 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from her.agents.hindsight.measured import MEASURED
 from her.evaluation.success import IN_RUN_EPISODES
 from her.reports.record import Record
+from her.run.config import measured_settings
 from her.run.stopping import BUDGET, PROTOCOL
 from her.settings.run import CHANGEABLE, RunSettings
 
@@ -56,7 +56,7 @@ def _join_probed(runs: Sequence[Record], recipes: list[Recipe]) -> None:
     """Seeds stay one recipe if they differ only in what the probe measured, and not in what the user chose."""
     probed = collections.defaultdict(set)
     for run, recipe in zip(runs, recipes, strict=True):
-        for name in recipe.keys() & set(run.about.get("probed", ())) & MEASURED:
+        for name in recipe.keys() & set(run.about.get("probed", ())) & measured_settings():
             probed[name].add(recipe[name])
     for run, recipe in zip(runs, recipes, strict=True):
         for name in probed.keys() - set(run.about.get("chosen", ())):

@@ -3,10 +3,17 @@
 import numpy as np
 from PIL import Image, ImageDraw
 
-from her.policies.planners import Waypoints
+from her.planners.waypoints import Waypoints
+from her.policies.policy import Policy
 
 _MARGIN = 0.08  # of the map's side
 LANDMARK, WAYPOINT, ACHIEVED, GOAL = (200, 200, 200), (240, 150, 30), (30, 150, 60), (210, 40, 40)
+
+
+def planner_of(policy: Policy) -> Waypoints | None:
+    """If it has one route to draw."""
+    planners = getattr(policy, "planners", ())
+    return next((one for one in planners if isinstance(one, Waypoints) and one.goal.parts == 1), None)
 
 
 def beside(frame: np.ndarray, planner: Waypoints, achieved: np.ndarray, goal: np.ndarray) -> np.ndarray:
@@ -26,7 +33,7 @@ def beside(frame: np.ndarray, planner: Waypoints, achieved: np.ndarray, goal: np
         for x, y in pixels(points):
             draw.ellipse([x - radius, y - radius, x + radius, y + radius], colour)
 
-    route = np.vstack([achieved, planner.route(achieved, goal), goal])
+    route = np.vstack([one for one in (achieved, planner.route(achieved, goal), goal) if one is not None])
     unit = max(side / 160, 1)
     dots(landmarks, unit, LANDMARK)
     draw.line(pixels(route), WAYPOINT, round(unit))

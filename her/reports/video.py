@@ -22,7 +22,6 @@ from her.errors import InputError
 from her.evaluation.success import EPISODES, SEED
 from her.evaluation.trained import open_trained
 from her.formats import limits
-from her.policies.goal_policy import waypoints_of
 from her.policies.policy import Policy
 from her.reports import route_map
 from her.reports.encoder import encoder
@@ -154,7 +153,7 @@ def _film(policy: Policy, task: Task, seeds: Sequence[int], out: Path | None, si
 
 def _frame(policy: Policy, task: Task, observation: Any) -> Any:
     frame = task.env.render()
-    if not ((planner := waypoints_of(policy)) and np.ndim(frame) == 3):
+    if not ((planner := route_map.planner_of(policy)) and np.ndim(frame) == 3):
         return frame
     parts = task.observation_spec.parts(observation)
     return route_map.beside(frame, planner, np.ravel(parts["achieved_goal"]), np.ravel(parts["desired_goal"]))

@@ -20,7 +20,7 @@ from her.envs.layers import own_wrappers
 from her.envs.rollout import Episode
 from her.envs.task import Task
 from her.errors import InputError
-from her.policies.observations import GOAL_KEYS
+from her.goals.point import GOAL_KEYS
 from her.replay.rows import Columns, Ending, Packed
 from her.rewards import infos as info_text
 from her.rewards.goal_infos import GoalInfos

@@ -5,7 +5,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from her.policies.contacts import Contacts
+from her.inputs.contacts import Contacts
 from her.robots import kinematics
 from her.robots.robot import Robot, distance
 from her.robots.simulator import Simulator

@@ -6,7 +6,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from her.policies.contacts import Contacts
+from her.inputs.contacts import Contacts
 
 
 def contacts(model: Any, points: Sequence[tuple[int, np.ndarray]], geom: Any) -> Contacts:
@@ -20,7 +20,7 @@ def contacts(model: Any, points: Sequence[tuple[int, np.ndarray]], geom: Any) ->
         for link, (column, terms) in enumerate(chain):
             columns[link, point], hinges[link, point] = column, terms
     places = np.array([[*place, 1] for _, place in points], np.float32)[:, :, None]
-    return Contacts(places, hinges, columns, *_rounded_box(geom))
+    return Contacts(places, hinges, columns.tolist(), *_rounded_box(geom))
 
 
 def _ancestry(model: Any, body: int) -> list[tuple[int, np.ndarray]]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from her.engine.stepping import BatchedEnv
-from her.policies.contacts import Contacts
+from her.inputs.contacts import Contacts
 
 
 class Reflection(NamedTuple):

@@ -17,7 +17,7 @@ from her.formats.storage import State
 from her.policies.policy import FILE_NAME as POLICY_FILE
 from her.policies.policy import Policy
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FOLDER = "checkpoint"
 _DRAFT = ".checkpoint.new"
 _PREVIOUS = ".checkpoint.old"

@@ -10,7 +10,6 @@ from typing import Any
 import tomli_w
 
 from her import algos
-from her.agents.hindsight.measured import MEASURED
 from her.errors import InputError
 from her.formats import config_file, limits
 from her.formats.config_file import read_config
@@ -23,9 +22,16 @@ from her.user_code import trust
 _UPDATES = Spec("updates", int, low=1)
 
 
-def known_settings(algo: Any = None) -> dict[str, Spec]:
+def known_settings(algo: Any = None, aid: Any = None) -> dict[str, Spec]:
     own = specs(RunSettings)
-    return own | specs(algos.find(own["algo"].parse(algo or RunSettings.algo)).Settings)
+    name = own["algo"].parse(algo or RunSettings.algo)
+    spec = specs(algos.settings_class(name)).get("aid")
+    return own | specs(algos.settings_class(name, spec.parse(aid) if spec and aid else ()))
+
+
+def measured_settings() -> set[str]:
+    """Those that rest on the probe, and so may differ between seeds."""
+    return {name for name, spec in known_settings().items() if spec.measured}
 
 
 def every_setting() -> dict[str, Spec]:
@@ -36,8 +42,8 @@ def every_setting() -> dict[str, Spec]:
     return found
 
 
-def parse_for(algo: Any, values: dict[str, Any]) -> dict[str, Any]:
-    known = known_settings(algo)
+def parse_for(algo: Any, values: dict[str, Any], aid: Any = None) -> dict[str, Any]:
+    known = known_settings(algo, values.get("aid", aid))
     for name in sorted(values.keys() - known.keys()):
         if name in every_setting():
             raise InputError(
@@ -128,7 +134,9 @@ def _without_stale_measurements(values: dict[str, Any], typed: dict[str, Any], f
     )
     if not (changed and is_from_run(values) and values.get("probe")):
         return values
-    stale = MEASURED.difference(read_about(folder).get("chosen", ()))
+    about = read_about(folder)
+    of_own_aids = set(about.get("probed", ())) - every_setting().keys()
+    stale = (measured_settings() | of_own_aids).difference(about.get("chosen", ()))
     return {name: value for name, value in values.items() if name not in stale}
 
 
@@ -145,7 +153,7 @@ def run_settings_in(values: dict[str, Any]) -> RunSettings:
 
 def algorithm_settings_in(values: dict[str, Any]) -> Any:
     own = {name: value for name, value in values.items() if name not in specs(RunSettings)}
-    return algos.find(values.get("algo", RunSettings.algo)).Settings(**own)
+    return algos.settings_class(values.get("algo", RunSettings.algo), values.get("aid", ()))(**own)
 
 
 def _as_stored(name: str, kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from her import algos
-from her.agents.hindsight import conflicts, measured
+from her import aids, algos
+from her.agents.hindsight import measured, needs
 from her.agents.hindsight.warm_start import network_settings
-from her.calibrate.probe import Probe
+from her.calibrate.probe import Measurements, Probe
 from her.diagnosis.probe_report import probe_report
 from her.diagnosis.task_faults import task_warnings
 from her.engine.context import Context
@@ -44,28 +44,14 @@ def resolve(user: dict[str, Any], task: Task, context: Context | None = None, re
         preset = preset_for(user, None) | _OFFLINE_BUDGET if task.recorded else preset_for(user, _preset_id(task))
     if hindsight:
         fit.require(task, "Hindsight", actions="continuous", goals=True)
-        found = {} if resumed else measured.from_task(task)
-        needs = conflicts.conflicts(algorithm_settings_in(found | preset | user), task)
-        for name, (needed, reason, certain) in needs.items():
-            if certain and user.get(name, needed) != needed:
-                raise InputError(f"{name} = {user[name]} cannot work on {task.name}, since {reason}. Leave it out.")
-            if preset.pop(name, needed) != needed and name not in user:
-                task.notes.append(f"note: the preset's {name} is off, since {reason}.")
-            found[name] = needed
-    algorithm = algorithm_settings_in(found | preset | user).for_task(task)
-
-    played = []
+    else:
+        algorithm_settings_in(preset | user).for_task(task)
     if context:
         _try_task(task, context)
-    if context and hindsight and algorithm.probe and not resumed:
-        given = found | preset | user
-        probe = Probe(task, context, algorithm.episodes_per_cycle)
-        measurements = probe.run(algorithm.goal_parts if "goal_parts" in given else None)
-        found = measured.from_probe(measurements, task, given) | found
-        algorithm = algorithm_settings_in(found | preset | user).for_task(task)
-        played = probe.played(algorithm.action_range)
-        for line in probe_report(measurements, algorithm):
-            context.world.note(line)
+    played: list[list[Episode]] = []
+    if hindsight and not resumed:
+        found, played = _measured_layer(preset, user, task, context)
+    algorithm = algorithm_settings_in(found | preset | user).for_task(task)
 
     run = run_settings_in(preset | user)
     # What a layer left at auto, `for_task` has worked out from the task.
@@ -75,6 +61,49 @@ def resolve(user: dict[str, Any], task: Task, context: Context | None = None, re
         layers |= dict.fromkeys(names, layer)
     layers |= {name: "measured" for name, value in as_table(algorithm).items() if before[name] == "auto" != value}
     return Resolved(run, algorithm, layers, played)
+
+
+def _measured_layer(
+    preset: dict[str, Any], user: dict[str, Any], task: Task, context: Context | None
+) -> tuple[dict[str, Any], list[list[Episode]]]:
+    """Its values, with which every setting has what it needs, and the probe's episodes.
+
+    A setting that lacks something is refused if it is the user's. Any other is turned off, and leaves `preset`.
+    """
+    known = measured.from_task(task)
+    for aid in aids.available(user.get("aid", ())):
+        known |= aid.from_task(task)
+    settings = algorithm_settings_in(known | preset | user)
+    probe = measurements = None
+    if context and settings.probe and not needs.lacking(settings, task, ["probe"]):
+        probe = Probe(task, context, settings.for_task(task).episodes_per_cycle)
+        measurements = probe.run(known | preset | user)
+    while True:  # turning one setting off may change what is measured for another
+        found = (_from_probe(measurements, known | preset | user) if measurements else {}) | known
+        settings = algorithm_settings_in(found | preset | user)
+        doubted = needs.lacking(settings, task, preset.keys() - user.keys(), "to-presets")
+        if not (lacking := doubted | needs.lacking(settings, task, vars(settings))):
+            break
+        for name, (_, reason, _, instead) in lacking.items():
+            if name in user:
+                raise InputError(f"{name} = {user[name]} cannot work on {task.name}, since {reason}. Leave it out.")
+            if preset.pop(name, instead) != instead and context:
+                context.world.note(f"note: the preset's {name} is off, since {reason}.")
+            known[name] = instead
+    if not (context and probe and measurements):
+        return found, []
+    for line in probe_report(measurements, settings.for_task(task)):
+        context.world.note(line)
+    return found, probe.played(settings.action_range)
+
+
+def _from_probe(measurements: Measurements, given: dict[str, Any]) -> dict[str, Any]:
+    values = measured.from_probe(measurements)
+    for aid in aids.available(given.get("aid", ())):
+        values |= aid.from_probe(measurements)
+    for aid in aids.turned_on(algorithm_settings_in(values | given)):
+        values |= aid.recipe(measurements)
+    return values
 
 
 def implied_values(given: dict[str, Any]) -> dict[str, Any]:
@@ -93,7 +122,8 @@ def implied_values(given: dict[str, Any]) -> dict[str, Any]:
 def idle_warnings(resolved: Resolved, task: Task, given: set[str]) -> list[str]:
     """For each of the given settings that is not at its default, though it cannot act."""
     run, algorithm, *_ = resolved
-    idle = algorithm.idle() | (conflicts.idle(algorithm, task) if algos.is_hindsight(run.algo) else {})
+    idle = {name: need.reason for name, need in needs.lacking(algorithm, task, given, "to-warn").items()}
+    idle |= algorithm.idle()
     if run.stop_at_success is None and run.stop_at_return is None:
         idle["stop_streak"] = "there is neither stop_at_success nor stop_at_return"
     if run.device == "cpu":

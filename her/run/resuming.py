@@ -12,7 +12,7 @@ from her.formats.migrations import SUCCESSORS
 from her.formats.storage import State
 from her.run import checkpoint
 from her.run.about import read_about, write_about
-from her.run.config import Config, parse_for
+from her.run.config import Config, every_setting, parse_for
 from her.run.folder import CONFIG
 from her.run.offline import checksum, resume_on_same_data
 from her.run.stopping import PROTOCOL, is_finished
@@ -25,7 +25,7 @@ from her.user_code import plugins, trust
 
 def stored_run(config: Config, folder: Path) -> tuple[dict[str, Any], tuple[State, State] | None]:
     stored = stored_settings(folder, config.given)
-    given = parse_for(stored.get("algo"), config.given)
+    given = parse_for(stored.get("algo"), config.given, stored.get("aid"))
     if stored["env"] == FACTORY and config.factory is None:
         raise InputError(
             f"This run was started with an environment factory, so resume it from Python: "
@@ -47,13 +47,14 @@ def stored_settings(folder: Path, given: dict[str, Any], command: str = "") -> d
     `command` takes the flags that vouch, where the one in use does not.
     """
     written = read_config(folder / CONFIG)
-    # An algorithm from a script has to be passed again before its settings can be read.
+    # An algorithm or an aid from a script has to be passed again before its settings can be read.
     algo = {"algo": given["algo"]} if "algo" in given else {}
+    algo |= {"aid": every_setting()["aid"].parse(given["aid"])} if "aid" in given.keys() & written.keys() else {}
     require_unchanged(algo, written)
     trust.require_for_run(folder, written, given, command)
     values = {name: value for name, value in written.items() if name not in SUCCESSORS} | algo
     stored = parse_for(values.get("algo"), values)
-    require_unchanged(parse_for(stored.get("algo"), given), stored)
+    require_unchanged(parse_for(stored.get("algo"), given, stored.get("aid")), stored)
     return stored
 
 

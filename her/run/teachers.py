@@ -59,10 +59,6 @@ def open_teachers(
                 )
             if own.observation_spec.images or own.observation_spec.form == "image":
                 raise InputError(f"{name} learnt from images, and a student takes state vectors. Leave it out.")
-            if stored.get("waypoints") or stored.get("goal_parts", 1) > 1 or stored.get("action_range", 1) < 1:
-                raise InputError(
-                    f"{name} has a planner or a narrow action_range, and a student has neither. Leave it out."
-                )
             task.horizon = max(task.horizon, own.horizon)  # the student's replay must hold any teacher's episode
             context = Context(_Quiet(), 1, torch.device("cpu"), stored["seed"])
             agent = algos.build(stored["algo"], algorithm_settings_in(stored).for_task(own), own, context, saved)

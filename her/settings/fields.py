@@ -19,23 +19,9 @@ _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+")  # as 100.000: a hundred, 
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", dict: "a table"}
 
 
-def setting(
-    default: Any,
-    description: str,
-    *,
-    low: float | None = None,
-    above: float | None = None,
-    high: float | None = None,
-    unset: str = "auto",
-    part: bool = False,
-    words: str = "",
-) -> Any:
-    """A field with its help text and range. `unset` is the word for None, which TOML lacks.
-
-    A `part` may be a user's class or function, or its `module:Name`. Text that matches the pattern `words` is kept.
-    """
-    metadata = {"description": description, "low": low, "above": above, "high": high, "unset": unset}
-    metadata |= {"part": part, "words": words}
+def setting(default: Any, description: str, **metadata: Any) -> Any:
+    """A field with its help text. The other keywords are fields of `Spec`."""
+    metadata["description"] = description
     if isinstance(default, dict | list):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
@@ -56,12 +42,15 @@ class Spec:
     choices: tuple[str, ...] = ()
     optional: bool = False
     description: str = ""
-    unset: str = "auto"
+    unset: str = "auto"  # the word for None, which TOML lacks
     low: float | None = None
     above: float | None = None
     high: float | None = None
-    part: bool = False
-    words: str = ""
+    part: bool = False  # it may be a user's class or function, or its `module:Name`
+    words: str = ""  # text that matches this pattern is taken as it is
+    measured: bool = False  # its value may rest on the probe, and so differ between seeds
+    kept: bool = False  # a run that starts from a policy must have that policy's value
+    needs: tuple[Any, ...] = ()  # of the task and of other settings
     several: bool = False  # a list of this kind
 
     def parse(self, value: Any) -> Any:

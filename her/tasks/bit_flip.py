@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from her.errors import InputError
-from her.policies.observations import GOAL_KEYS
+from her.goals.point import GOAL_KEYS
 
 
 class BitFlip(gym.Env):

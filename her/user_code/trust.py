@@ -48,7 +48,7 @@ def require_for_run(folder: Path, stored: Mapping[str, Any], replaced: Container
     _refuse(folder, {key: own for key, own in names.items() if not _vouched(own, folder)}, command)
 
 
-def require_for_policy(file: Path, settings: Mapping[str, Any]) -> None:
+def require_for_policy(file: Path, settings: Mapping[str, Any], in_python: str = "") -> None:
     """Refuses settings from a policy file that name unvouched code. Outside its run, it may name none."""
     folder = file.absolute().parent
     if folder.name == "checkpoint" and (folder / "run.safetensors").is_file():
@@ -57,7 +57,8 @@ def require_for_policy(file: Path, settings: Mapping[str, Any]) -> None:
     with contextlib.suppress(InputError):
         stored = code_names(config_file.read_config(folder / config_file.FILE_NAME))
     names = {key: own for key, own in code_names(settings).items() if not all(map(plugins.is_local, own))}
-    _refuse(file, {key: own for key, own in names.items() if stored.get(key) != own or not _vouched(own, folder)})
+    unknown = {key: own for key, own in names.items() if stored.get(key) != own or not _vouched(own, folder)}
+    _refuse(file, unknown, in_python=in_python)
 
 
 def record(folder: Path, settings: Mapping[str, Any]) -> None:
@@ -109,13 +110,13 @@ def _entry(file: Path, modules: list[plugins.Module], folder: Path) -> tuple[Pat
     return platformdirs.user_state_path("her") / "trusted" / f"{hashlib.sha256(content).hexdigest()}.json", content
 
 
-def _refuse(source: Path, names: dict[str, list[str]], command: str = "") -> None:
+def _refuse(source: Path, names: dict[str, list[str]], command: str = "", in_python: str = "") -> None:
     if names:
         words = [word for key, own in names.items() for name in own for word in (f"--{key.replace('_', '-')}", name)]
         # A stored name may hold line breaks or a terminal's control codes.
         flags = shlex.join(word if word.isprintable() else ascii(word) for word in words)
         remedy = f"run `{command} {flags}` once" if command else f"say so with {flags}"
-        python = "" if command else f" (in Python, {' and '.join(f'{key}=' for key in names)})"
+        python = "" if command else f" (in Python, {in_python or ' and '.join(f'{key}=' for key in names)})"
         raise InputError(
             f"{source} names code that is not known to be yours, and opening that would import a module. "
             f"If you trust it, {remedy}{python}."

@@ -37,7 +37,7 @@ for episode in range(EPISODES):
         pose = (*rng.normal(data.body(name).xpos, NOISE), *data.body(name).xquat)
         pending.append(controller.act(joints, {name: pose}, {name: goal}))
         for actuator, target in pending.popleft().items():
-            data.actuator(actuator).ctrl = target
+            data.actuator(actuator).ctrl[0] = target
         mujoco.mj_step(model, data, round(controller.period / model.opt.timestep))
         mujoco.mj_kinematics(model, data)
     successes += np.linalg.norm(data.body(name).xpos - goal) < task.scene.task.tolerance

@@ -1,18 +1,19 @@
 """Runs a learner on hindsight replay. `explore`, `store`, `update` and `snapshot` are one cycle."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 
 from her.agents.cycle import Agent
 from her.agents.hindsight import demos, warm_start
+from her.agents.hindsight.aid import Aid
 from her.agents.hindsight.batches import Batches
 from her.agents.hindsight.collector import collect
 from her.agents.hindsight.learner import Learner
 from her.agents.hindsight.memory import require_room
-from her.agents.hindsight.parts import BuiltIn, Parts
+from her.agents.hindsight.parts import Parts
 from her.agents.hindsight.settings import MOST_UPDATES_AT_ONCE, HindsightSettings
 from her.agents.hindsight.snapshots import Snapshots
 from her.agents.hindsight.updates import Updates
@@ -24,8 +25,8 @@ from her.envs.rollout import Episode
 from her.envs.task import Task
 from her.errors import InputError
 from her.formats.storage import State
+from her.goals.point import GOAL_KEYS, Reading
 from her.policies.goal_policy import GoalPolicy
-from her.policies.observations import GOAL_KEYS
 from her.replay.chunks import chunks, unpack
 from her.replay.hindsight import RewardFunction
 from her.replay.rows import Packed
@@ -42,7 +43,7 @@ class HindsightAgent(Agent):
     def __init__(
         self,
         learner: type[Learner],
-        built_in: BuiltIn,
+        aids: Sequence[type[Aid]],
         settings: HindsightSettings,
         task: Task,
         context: Context,
@@ -66,7 +67,7 @@ class HindsightAgent(Agent):
             self.reward_function: RewardFunction = reward_function
             if self.reward_check:
                 self.reward_check.check_at_start(self.saved.get("findings"))
-            self.parts = Parts(settings, task, self.world, built_in)
+            self.parts = Parts(settings, task, self.world, aids)
             self.columns = self.parts.columns
             self.parts.restore_aids(self.saved)
         shown = demos.saved_demos(saved) if saved else self.world.on_rank_0(self._read_demos)
@@ -165,23 +166,28 @@ class HindsightAgent(Agent):
             self.batches.store.add(unpack(chunk)[share])
 
     def stored_episodes(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        share = self.settings.action_range
         for rows, *_ in self.batches.store.episodes():
             observations = {key: rows[:, span] for key, span in self.columns.parts.items()}
-            yield self.task.observation_spec.features(observations), rows[:-1, self.columns.action]
+            yield self.task.observation_spec.features(observations), rows[:-1, self.columns.action] * share
 
     def actions_and_values(self, features: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         policy = self.policy
         observation, goal, offset = np.split(features, [self.columns.achieved.start, self.columns.achieved.stop], 1)
-        parts = observation, goal - offset, goal
-        history = policy.history.of_episode(np.concatenate(parts[:2], 1), actions)
-        inputs = policy.features.compute(np, *parts, history)
-        inputs = policy.features.normalise_(np, inputs, policy.mean, policy.std, policy.whitening)
+        seen = dict(zip(GOAL_KEYS, (observation, goal - offset, goal.copy()), strict=True))
+        memory = np.zeros((1, sum(planner.memory_size for planner in policy.planners)), np.float32)
+        for step in range(len(features) if policy.planners else 0):
+            planned, memory = policy.planned({key: rows[step, None] for key, rows in seen.items()}, memory)
+            seen["desired_goal"][step] = planned["desired_goal"]
+        actions = actions / policy.action_range
+        history = policy.history and policy.history.of_episode(policy.reading(seen), actions)
+        inputs = policy.inputs.compute(np, Reading(observation, seen["achieved_goal"], seen["desired_goal"], history))
+        inputs = policy.inputs.normalise_(np, inputs, policy.mean, policy.std, policy.whitening)
         inputs = np.pad(inputs, [(0, 0), (0, self.parts.aid_inputs)])
         self.learner.critics.eval()
         with torch.no_grad():
-            values = self.learner.value(torch.from_numpy(inputs), torch.from_numpy(actions))[:, 0].numpy()
-        own = policy.actions(dict(zip(GOAL_KEYS, parts, strict=True)), history)
-        return own, self.batches.returns.to_task_units(values)
+            values = self.learner.value(torch.from_numpy(inputs), torch.from_numpy(actions.clip(-1, 1)))[:, 0].numpy()
+        return policy.action_range * policy.actions(seen, history), self.batches.returns.to_task_units(values)
 
     def _build_learner(self, kind: type[Learner], shown: list[Packed]) -> None:
         settings, task, context, parts = self.settings, self.task, self.context, self.parts

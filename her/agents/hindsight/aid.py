@@ -1,36 +1,75 @@
 """The seam for whatever helps a hindsight learner beyond its losses: the built-in aids, and users' own."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
 from her.agents.hindsight.explorers import Moment
 from her.agents.hindsight.settings import HindsightSettings
+from her.calibrate.probe import Measurements
 from her.engine.comm import Communicator
 from her.envs.rollout import Episode
 from her.envs.task import Task
+from her.goals.point import Point
+from her.inputs.input import Input
+from her.planners.planner import Planner
 from her.policies.goal_policy import GoalPolicy
 from her.replay.hindsight import Hindsight, Samples
 from her.replay.rows import Columns
 from her.replay.store import ReplayBuffer
-from her.replay.view import Replay
+from her.replay.view import GoalStrategy, Replay, Sampler
+
+Kind = TypeVar("Kind")
 
 
 class Setup(NamedTuple):
-    settings: HindsightSettings
+    settings: Any  # the learner's and every aid's
     task: Task
     world: Communicator
     columns: Columns  # of a row of replay
+    goal: Point  # what kind of thing a goal is
     goal_inputs: slice  # the networks' inputs that follow the observation's, up to this aid's own
+    earlier: Sequence["Aid"]  # the aids that act before this one
+
+    def find(self, kind: type[Kind]) -> Kind:
+        return next(aid for aid in self.earlier if isinstance(aid, kind))
 
 
 class Aid:
-    """A subclass writes the methods that it needs."""
+    """A subclass writes what it needs. The class methods are called before the run's settings are settled."""
 
+    Settings: ClassVar[type] = HindsightSettings  # a subclass of this declares the aid's own
+    SWITCH = ""  # the setting, or the property of the settings, that turns it on; without one it is always on
+    USES: tuple[type["Aid"], ...] = ()  # aids without settings, which are on whenever this one is
     SAVED: tuple[str, ...] = ()  # attributes for checkpoints: arrays or JSON values, which all ranks have alike
-    inputs = 0  # that it adds to the networks; they are 0 until it sets them
+    inputs = 0  # that it adds to the networks for exploring and learning only; they are 0 until it sets them
     batch_rows = 0  # of each batch, which `own_samples` fills
+
+    @classmethod
+    def from_task(cls, task: Task) -> dict[str, Any]:
+        """Values of settings that follow from the task alone. They go over the probe's."""
+        return {}
+
+    @classmethod
+    def from_probe(cls, found: Measurements) -> dict[str, Any]:
+        """Values of settings that follow from the probe. A preset's and the user's go over them."""
+        return {}
+
+    @classmethod
+    def recipe(cls, found: Measurements) -> dict[str, Any]:
+        """The same for the values that suit a run only once this aid is on. They go over those of `from_probe`."""
+        return {}
+
+    @classmethod
+    def summary(cls, settings: Any) -> str:
+        """A few words for the probe's report."""
+        return ""
+
+    @classmethod
+    def policy_inputs(cls, settings: Any, task: Task) -> Sequence[Input]:
+        """What it adds to the networks' inputs, in the saved policy too."""
+        return ()
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
@@ -38,6 +77,16 @@ class Aid:
     @property
     def own_inputs(self) -> slice:
         return slice(self.setup.goal_inputs.stop, self.setup.goal_inputs.stop + self.inputs)
+
+    def policy_planner(self) -> Planner | None:
+        """Its planner as it is now, which exploration follows and the saved policy holds."""
+
+    def wrap_sampler(self, sampler: Sampler) -> Sampler:
+        """Is not asked if the user has given a sampler."""
+        return sampler
+
+    def wrap_strategy(self, strategy: GoalStrategy) -> GoalStrategy:
+        return strategy
 
     def observe(self, episodes: Sequence[Episode]) -> dict[str, float] | None:
         """Sees this rank's new episodes, on every rank in every cycle. It may return metrics."""

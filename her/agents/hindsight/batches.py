@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,12 +14,14 @@ from her.agents.hindsight.returns import Returns
 from her.agents.hindsight.settings import HindsightSettings
 from her.engine.comm import Communicator
 from her.envs.task import Task
+from her.goals.point import Reading
 from her.networks.normaliser import Normaliser
 from her.policies.observations import Observations
 from her.replay.hindsight import Hindsight, RewardFunction, Samples
 from her.replay.rows import Ending, Packed
 from her.replay.store import ReplayBuffer
 from her.replay.view import Replay
+from her.user_code.portable import with_tensors
 
 _PIECE, _IMAGE_PIECE = 4096, 512  # samples that are prepared at once, so that intermediate tensors stay small
 _UNITLESS_MIN_STD = 0.01  # min_std is in the task's units
@@ -41,10 +44,11 @@ class Batches:
         self._settings = settings
         self._spec = spec = task.observation_spec
         self._parts = parts
+        self._inputs = with_tensors(parts.inputs, store.device)
         self._layout: BatchLayout = parts.layout
         state_floor = settings.min_std if settings.state_min_std is None else settings.state_min_std
         floors = {"observation": state_floor, "goal": settings.min_std, "none": _UNITLESS_MIN_STD}
-        min_std = [floors[unit] for unit in parts.units]
+        min_std = [floors[unit] for unit in parts.inputs.units]
         self.normaliser = Normaliser(len(min_std), min_std, store.device, self._layout.state_size * settings.whiten)
         self.returns = Returns(
             settings.reward_scale, settings.reward_shift, settings.gamma or 0.0, task.horizon, settings.failure_cost
@@ -68,7 +72,7 @@ class Batches:
         steps = store.draw(min(len(rows), self._most_for_normaliser), rng, newest=len(rows)).step
         for aid in self._parts.aids:
             steps = aid.typical(Replay(store), steps)
-        self.normaliser.update(self._features(self.hindsight.relabel(store, store.at(steps), rng).now), group)
+        self.normaliser.update(self.raw_inputs(self.hindsight.relabel(store, store.at(steps), rng).now), group)
         rewards = self.returns.scaled(rows[:, store.columns.reward])
         self.returns.observe(rewards, torch.zeros_like(rewards), rows[:, store.columns.ending] != Ending.NONE)
         self.returns.share(group)
@@ -76,7 +80,7 @@ class Batches:
     def take_demos(self, rng: np.random.Generator, group: Communicator) -> None:
         if demos := self.demos:
             draw = demos.draw(min(demos.steps, self._most_for_normaliser, 100_000), rng)
-            self.normaliser.update(self._features(self.demo_hindsight.relabel(demos, draw, rng).now), group)
+            self.normaliser.update(self.raw_inputs(self.demo_hindsight.relabel(demos, draw, rng).now), group)
 
     def sample(self, updates: int, rng: np.random.Generator) -> Tensor:
         """[updates, batch_size, layout.width], on the store's device."""
@@ -134,8 +138,8 @@ class Batches:
         packed = samples.now.new_zeros(len(samples.now), layout.width)
         inputs, next_inputs = packed[:, layout.inputs], packed[:, layout.next_inputs]
         for own, read in ((inputs, samples.now), (next_inputs, samples.after)):
-            features = self._features(read)
-            own[:, : features.shape[1]] = self._parts.features.normalise_(torch, features, *self._statistics)
+            values = self._inputs.normalise_(torch, self.raw_inputs(read), *self._statistics)
+            own[:, : values.shape[1]] = values
         for span, now, after in samples.inputs:
             inputs[:, span], next_inputs[:, span] = now, after
         packed[:, layout.action] = samples.now[:, columns.action]
@@ -145,9 +149,7 @@ class Batches:
             packed[:, layout.frames] = torch.cat([samples.now[:, columns.frames], samples.after[:, columns.frames]], 1)
         rows.copy_(packed.view(rows.shape))
 
-    def _features(self, rows: Tensor) -> Tensor:
+    def raw_inputs(self, rows: Tensor) -> Tensor:
         columns = self.store.columns
-        observation, achieved, goal = (rows[:, span] for span in columns.parts.values())
-        if self._spec.image_goals:  # their columns hold only numbers of frames
-            achieved = goal = rows[:, :0]
-        return self._parts.features.compute(torch, observation, achieved, goal, rows[:, columns.history])
+        read: list[Any] = [rows[:, span] for span in (*columns.parts.values(), columns.history)]
+        return self._inputs.compute(torch, Reading(*read))

@@ -21,16 +21,22 @@ def collect(
     history = parts.columns.history_layout
     memory = np.zeros((len(seeds), history.memory_size if history else 0), np.float32)
     settings = parts.settings
+    planners = parts.planners()
+    plans = [np.zeros((len(seeds), planner.memory_size if planner else 0), np.float32) for planner in planners]
 
     def explore(moment: Moment, past: np.ndarray | None) -> np.ndarray:
-        for aid in parts.aids:
+        for aid, planner, plan in zip(parts.aids, planners, plans, strict=True):
             if (goals := aid.aim(moment, rng)) is not None:
                 goals = goals.reshape(moment.observations["desired_goal"].shape)
                 moment = moment._replace(observations=moment.observations | {"desired_goal": goals})
+            if planner:
+                rows = moment.episodes
+                observations, plan[rows] = planner.lead(np, moment.observations, plan[rows] * (moment.time > 0))
+                moment = moment._replace(observations=observations)
         for aid in parts.aids:
             if (actions := aid.take_over(moment, rng)) is not None:
                 return actions
-        inputs = policy.inputs(moment.observations, past)
+        inputs = policy.normalised(moment.observations, past)
         inputs = np.concatenate([inputs, np.zeros((len(inputs), parts.aid_inputs), np.float32)], 1)
         for aid in parts.aids:
             aid.guide(inputs[:, -parts.layout.input_size :], moment, rng)  # any images' features come before these

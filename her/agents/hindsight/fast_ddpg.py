@@ -3,7 +3,9 @@
 It runs only for the code that it was derived from, and only if it reproduces that code's gradients on a trial batch.
 """
 
+import ast
 import inspect
+import textwrap
 import zlib
 from typing import Any, Self
 
@@ -16,31 +18,32 @@ from her.networks.mlp import Mlp
 from her.networks.passes import AutogradPass, BfloatPass, MlpPass
 
 _tanh_backward = torch.ops.aten.tanh_backward.grad_input
-# A trial batch cannot show an edit that acts rarely, weakly or late, so the losses' source is compared too.
+# A trial batch cannot show an edit that acts rarely, weakly or late, so the losses' statements are compared too.
 # After changing a loss, make the same change in `gradients`, and then put the new `losses_checksum` here.
-_DERIVED_FROM = 962514261
+_DERIVED_FROM = 2531966055
 _LOSS_METHODS = ("critic_loss", "actor_loss", "value", "backed_up", "action_costs")
 
 
 def losses_checksum(learner: Learner) -> int | None:
-    """None if some of the code has no source to read."""
+    """Comments, docstrings and layout make no difference. It is None if some of the code has no source to read."""
     methods = [*(getattr(learner, name) for name in _LOSS_METHODS), learner.actor.forward]
     try:
-        return zlib.crc32("".join(inspect.getsource(method.__code__) for method in methods).encode())
-    except (AttributeError, OSError):
+        functions: list[Any] = [ast.parse(textwrap.dedent(inspect.getsource(one.__code__))).body[0] for one in methods]
+        statements = [line for one in functions for line in one.body[bool(ast.get_docstring(one)) :]]
+    except (AttributeError, OSError, SyntaxError, TypeError):
         return None
+    return zlib.crc32("".join(map(ast.unparse, statements)).encode())
 
 
 class FastDdpg:
     @classmethod
     def for_networks(cls, learner: Learner, layout: BatchLayout, batch: Tensor) -> Self | None:
         """A user's learner never qualifies, nor do losses that were edited."""
-        built_in = type(learner).__module__ == "her.algos.ddpg_her"
         settings = learner.settings
         # Demonstrations call the critic more often than this pass does, which a critic with state would notice.
         plain = type(learner.actor) is Mlp and len(learner.critics) == 1 and not (settings.critic and settings.demos)
         known = losses_checksum(learner) == _DERIVED_FROM and not settings.data_weight
-        return cls(learner, layout, batch) if built_in and plain and known else None
+        return cls(learner, layout, batch) if learner.hand_derived and plain and known else None
 
     def __init__(self, learner: Learner, layout: BatchLayout, batch: Tensor, bfloat16: bool = False) -> None:
         """`batch` is where each update's samples will be. The pass overwrites its actions."""

@@ -29,6 +29,12 @@ class Learner:
 
     Settings: ClassVar[type] = HindsightSettings
     stochastic: ClassVar[bool] = False  # the actor also gives a log standard deviation for each action
+    # These two hold only for the class that declares them, since a subclass may change the losses.
+    capturable: ClassVar[bool]  # the losses keep no state in Python, so a CUDA graph may replay them
+    hand_derived: ClassVar[bool]  # `fast_ddpg.py` has their gradients
+
+    def __init_subclass__(cls) -> None:
+        cls.capturable, cls.hand_derived = (vars(cls).get(name, False) for name in ("capturable", "hand_derived"))
 
     def __init__(self, settings: Any, sizes: Sizes, rng: np.random.Generator, device: torch.device) -> None:
         self.settings = settings

@@ -9,7 +9,8 @@ from her.agents.hindsight.settings import MOST_UPDATES_AT_ONCE
 from her.engine.context import Context
 from her.engine.device import require_memory
 from her.envs.task import Task
-from her.policies.observations import GOAL_KEYS, ObservationSpec
+from her.goals.point import GOAL_KEYS
+from her.policies.observations import ObservationSpec
 
 _SETTINGS = {
     "replay": "replay_size",

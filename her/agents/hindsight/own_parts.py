@@ -1,9 +1,10 @@
-"""A user's sampler, goal strategy and explorer, whose answers are checked."""
+"""A user's sampler, goal strategy, explorer, inputs and planners, whose answers are checked."""
 
 import copy
 import functools
 import inspect
 import json
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,10 +16,14 @@ from her.agents.hindsight.settings import HindsightSettings
 from her.envs.task import Task
 from her.errors import InputError
 from her.formats.storage import State
+from her.goals.point import Point, Reading
+from her.inputs.input import UNITS, Input
+from her.planners.planner import Planner
 from her.replay.rows import Columns
 from her.replay.store import ReplayBuffer
 from her.replay.view import STRATEGIES, GoalStrategy, Replay, Sampler
 from her.user_code import plugins
+from her.user_code.portable import packed, unpacked, with_tensors
 
 _ARGUMENTS = {
     "sampler": ("replay", "count", "rng"),
@@ -138,3 +143,30 @@ class OwnParts:
 
     def _who(self, role: str) -> str:
         return f"The {'goal strategy' if role == 'relabel' else role} {self._names[role]}"
+
+
+def try_policy_part(part: Any, goal: Point, task: Task) -> None:
+    """Refuses an input or a planner that cannot be saved, or whose answer has another shape than it declares."""
+    rows: list[Any] = [
+        np.zeros((2, size), np.float32) for size in (math.prod(task.shapes["observation"]), goal.size, goal.size)
+    ]
+    try:
+        state: State = {}
+        part = unpacked(json.loads(json.dumps(packed(part, state, ""))), state)
+        if isinstance(part, Planner):
+            answer = part.plan(np, Reading(*rows), np.zeros((2, part.memory_size), np.float32))
+            shapes, declared = [one.shape for one in answer], [(2, goal.size), (2, part.memory_size)]
+        elif not (isinstance(part, Input) and set(part.units) <= set(UNITS) and part.reads):
+            raise TypeError(f"it must be a her.Planner, or a her.Input with `reads`, whose `units` are among {UNITS}")
+        else:
+            shapes, declared = [], [(2, len(part.units))] * 2
+            for xp, item, own in ((np, part, rows), (torch, with_tensors(part), with_tensors(rows))):
+                # What it has not declared is withheld, since the declaration decides where the input stands.
+                hidden: Any = dict.fromkeys({"observation", "achieved", "desired"} - set(part.reads))
+                answer = item.compute(xp, goal.shown(Reading(*own))._replace(**hidden))
+                shapes.append(tuple(xp.concatenate(answer if isinstance(answer, list) else [answer], axis=1).shape))
+        if shapes != declared:
+            raise ValueError(f"for two rows it gave the shapes {shapes}, and not {declared}")
+    except Exception as error:
+        name = type(part).__name__
+        raise InputError(f"{name} fails in a first trial: {error!r}. See docs/guides/ideas.md.") from error

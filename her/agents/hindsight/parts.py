@@ -1,59 +1,77 @@
 """Puts a run's parts together: its rows, inputs, sampler, goal strategy, explorer and aids."""
 
-import inspect
+import dataclasses
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 from her.agents.hindsight.aid import Aid, Setup
 from her.agents.hindsight.layout import BatchLayout
-from her.agents.hindsight.own_parts import OwnParts
+from her.agents.hindsight.own_parts import OwnParts, try_policy_part
 from her.agents.hindsight.settings import HindsightSettings
 from her.engine.comm import Communicator
 from her.envs.task import Task
 from her.errors import InputError
 from her.formats.storage import State
+from her.inputs.history import history_in
+from her.inputs.input import Inputs
+from her.planners.planner import Planner
 from her.replay.rows import Columns
-from her.replay.view import STRATEGIES, GoalStrategy, Sampler
-from her.user_code import plugins
-
-
-class BuiltIn(NamedTuple):
-    """What a run's settings turn on, apart from the user's own parts."""
-
-    aids: Sequence[Callable[[Setup], Aid]]
-    sampler: Sampler
-    around_strategy: Callable[[GoalStrategy], GoalStrategy]
+from her.replay.view import STRATEGIES, uniform
 
 
 class Parts:
-    def __init__(self, settings: HindsightSettings, task: Task, world: Communicator, built_in: BuiltIn) -> None:
+    def __init__(
+        self, settings: HindsightSettings, task: Task, world: Communicator, kinds: Sequence[type[Aid]]
+    ) -> None:
+        """`kinds` are the aids that are on, in the order in which they act. The user's come last."""
         self.settings = settings
-        spec = task.observation_spec
-        observation, goal = (math.prod(task.shapes[key]) for key in ("observation", "desired_goal"))
-        actions = task.action_spec.size
-        self.features = settings.features(task)
-        history = self.features.history(observation, goal, actions)
-        self.columns = Columns(observation, 1 if spec.image_goals else goal, actions, list(spec.images), history)
-        goal *= not spec.image_goals
-        state_units = self.features.state_units(observation, goal, actions)
-        self.units = state_units + self.features.goal_units(goal)  # of each feature
+        self._task = task
+        spec, actions, goal = task.observation_spec, task.action_spec.size, settings.goal_kind(task)
+        items = [item for kind in kinds for item in kind.policy_inputs(settings, task)]
+        own = kinds[len(kinds) - len(settings.aid) :]
+        for item in (item for kind in own for item in kind.policy_inputs(settings, task)):
+            try_policy_part(item, goal, task)
+        items.sort(key=lambda item: "desired" in item.reads)
+        self.inputs = Inputs(goal, items, settings.observation_clip, settings.normalised_clip)
+        width, state = len(self.inputs.units), self.inputs.state_size
+        observation = math.prod(task.shapes["observation"])
+        # An image takes one column, for the number of its frame.
+        self.columns = Columns(observation, goal.size or 1, actions, list(spec.images), history_in(self.inputs))
 
         self.aids: list[Aid] = []
-        self.aid_inputs = 0  # they follow the features
-        for make in [*built_in.aids, *map(_own_aid, settings.aid)]:
-            goal_inputs = slice(len(state_units), len(self.units) + self.aid_inputs)
-            self.aids.append(make(Setup(settings, task, world, self.columns, goal_inputs)))
+        self.aid_inputs = 0  # they follow the policy's
+        for kind in kinds:
+            goal_inputs = slice(state, width + self.aid_inputs)
+            self.aids.append(kind(Setup(settings, task, world, self.columns, goal, goal_inputs, tuple(self.aids))))
             self.aid_inputs += self.aids[-1].inputs
         if sum(aid.batch_rows for aid in self.aids) + settings.demo_samples >= settings.batch_size:
             raise InputError("demo_share and reach_share leave no room in a batch. Lower them, or raise batch_size.")
-        self.layout = BatchLayout(len(self.units) + self.aid_inputs, actions, len(state_units), len(spec.images))
+        self.layout = BatchLayout(width + self.aid_inputs, actions, state, len(spec.images))
+
+        self.kept: dict[str, Any] = settings.kept()  # the settings that a policy notes, for a run that starts from it
+        if any(kind.policy_inputs(settings, task) or kind.policy_planner is not Aid.policy_planner for kind in own):
+            shared = vars(HindsightSettings()).keys() - {"aid"}
+            names = (field.name for kind in own for field in dataclasses.fields(kind.Settings))
+            self.kept |= {name: getattr(settings, name) for name in names if name not in shared}
+        self._untried = self.aids[len(kinds) - len(own) :]
 
         self.own = OwnParts(settings, task, self.columns)
-        self.sampler = self.own.sampler or built_in.sampler
         self.explorer = self.own.explorer
-        self.demo_strategy = strategy = self.own.strategy or STRATEGIES[settings.relabel]
-        self.strategy = strategy and built_in.around_strategy(strategy)
+        self.sampler = self.own.sampler or uniform
+        self.strategy = self.demo_strategy = self.own.strategy or STRATEGIES[settings.relabel]
+        for aid in self.aids:
+            self.sampler = self.own.sampler or aid.wrap_sampler(self.sampler)
+            self.strategy = self.strategy and aid.wrap_strategy(self.strategy)
+
+    def planners(self) -> list[Planner | None]:
+        """Of each aid. A user's is tried when it first appears."""
+        planners = [aid.policy_planner() for aid in self.aids]
+        for aid, planner in zip(self.aids, planners, strict=True):
+            if planner is not None and aid in self._untried:
+                self._untried.remove(aid)
+                try_policy_part(planner, self.inputs.goal, self._task)
+        return planners
 
     def aid_state(self) -> State:
         return {f"{type(aid).__name__}.{name}": getattr(aid, name) for aid in self.aids for name in aid.SAVED}
@@ -63,11 +81,3 @@ class Parts:
             for name in aid.SAVED:
                 setattr(aid, name, saved.get(f"{type(aid).__name__}.{name}", getattr(aid, name)))
             aid.restored()
-
-
-def _own_aid(name: str) -> Callable[[Setup], Aid]:
-    kind = plugins.load(name, "aid")
-    if not (inspect.isclass(kind) and issubclass(kind, Aid)):
-        raise InputError(f"The aid {name} must be a subclass of her.Aid. See docs/guides/ideas.md.")
-    plugins.require_signature(kind, f"The aid {name}'s constructor", "setup")
-    return kind

@@ -1,6 +1,7 @@
 """Copies the learner's actor into NumPy policies: the latest one, and a running average of its weights."""
 
 import copy
+import functools
 from typing import Any
 
 import torch
@@ -47,10 +48,10 @@ class Snapshots:
         name = settings.actor
         saved = custom.saved_actor(actor, name, settings.actor_kwargs, self._learner.actor_sizes) if name else None
         layers = [] if name else actor.arrays()
-        fields = spec, task.action_spec, self._parts.features, mean, std, layers, whitening, saved
-        if vision:
-            return PixelPolicy(*fields, **vision[0].arrays())
-        return GoalPolicy(*fields, action_range=settings.action_range)
+        own: dict[str, Any] = {"whitening": whitening, "custom_actor": saved, "action_range": settings.action_range}
+        own |= {"planners": list(filter(None, self._parts.planners())), "settings": self._parts.kept}
+        kind: Any = functools.partial(PixelPolicy, **vision[0].arrays()) if vision else GoalPolicy
+        return kind(spec, task.action_spec, self._parts.inputs, mean, std, layers, **own)
 
     def tensors(self) -> dict[str, Tensor]:
         """What a checkpoint holds."""

@@ -125,7 +125,7 @@ class Updates:
     def _prepared(self, gradients: Callable[[bool], None], with_actor: bool) -> Callable[[], None]:
         """A graph replays kernels and no Python, so it would freeze a counter or a schedule in a user's code."""
         settings, context = self._settings, self._context
-        if type(self.learner).__module__.startswith("her.algos.") and not (settings.critic or settings.actor):
+        if self.learner.capturable and not (settings.critic or settings.actor):
             return prepared(context, gradients, with_actor)
         if context.cuda_graphs and with_actor:
             context.world.note("note: your own networks and losses run eagerly. Only Adam's step is a CUDA graph.")

@@ -34,8 +34,9 @@ class Vision(nn.Module):
 
     def __init__(self, task: Task, parts: Parts, rng: np.random.Generator) -> None:
         super().__init__()
-        self.stacks = image_stacks(task.observation_spec)
-        self.stack_shapes = [stacked(task.observation_spec.blank(), keys).shape[1:] for keys in self.stacks]
+        spec = task.observation_spec
+        self.stacks = image_stacks(spec)
+        self.stack_shapes = [stacked(spec, spec.blank(), keys).shape[1:] for keys in self.stacks]
         self._encoders = [ImageEncoder(shape, rng) for shape in self.stack_shapes]
         self.encoders = nn.ModuleList(self._encoders)
         self.added_inputs = ImageEncoder.FEATURES * len(self.stacks)  # they come before the others
@@ -74,9 +75,8 @@ class CameraVision(Vision):
         super().__init__(task, parts, rng)
         assert task.camera
         state = parts.layout.state_size
-        goal = parts.columns.desired.stop - parts.columns.desired.start
-        self._seen = [*task.camera.readings, *range(state, state + goal)]
-        self._width = len(parts.units)
+        self._seen = [*task.camera.readings, *range(state, state + parts.inputs.goal.size)]
+        self._width = len(parts.inputs.units)
         self._inputs = parts.layout.input_size
         self._clip = parts.settings.normalised_clip
         self.estimator = Mlp([self.added_inputs + len(self._seen), self._width], rng)
@@ -132,6 +132,7 @@ class ImageInputs:
     ) -> None:
         """`read` gives the images for numbers of frames."""
         self._read = read
+        self._spec = task.observation_spec
         self.online = (CameraVision if task.camera else Vision)(task, parts, rng)
         self.target = copy.deepcopy(self.online)
         self._shift = parts.settings.image_shift or 0
@@ -145,7 +146,7 @@ class ImageInputs:
         now, after = (self._read(half.cpu().numpy()) for half in frames.chunk(2, 1))
         for images, buffers in ((now, self._now), (after, self._next)):
             for keys, buffer in zip(self.online.stacks, buffers, strict=True):
-                buffer.copy_(torch.from_numpy(shifted(stacked(images, keys), self._shift, rng)))
+                buffer.copy_(torch.from_numpy(shifted(stacked(self._spec, images, keys), self._shift, rng)))
 
     def seen(self, batch: Batch) -> Batch:
         with torch.no_grad():

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from her.agents.hindsight.settings import BONUS_SHARE, HindsightSettings
+from her.agents.hindsight.settings import HindsightSettings
 from her.agents.hindsight.updates import Updates
 from her.envs import fit
 from her.envs.task import Task
 from her.errors import InputError
 from her.networks.mlp import Mlp, copy_layers
 from her.networks.normaliser import Normaliser
-from her.policies.goal_policy import GoalPolicy, waypoints_of
+from her.policies.goal_policy import GoalPolicy
 from her.policies.loading import load_goal_policy
 from her.policies.pixel_policy import PixelPolicy
 from her.user_code import plugins
@@ -17,18 +17,7 @@ from her.user_code import plugins
 
 def network_settings(policy: GoalPolicy) -> dict[str, Any]:
     """The settings that give a run this policy's inputs and layers."""
-    values: dict[str, Any] = vars(policy.features) | {"whiten": policy.whitening is not None}
-    columns, _ = values.pop("offset_columns"), values.pop("body_columns")
-    values |= {"effector_offset": bool(columns)} | ({"effector": list(columns)} if columns else {})
-    values["contact_inputs"] = bool(values.pop("contacts"))
-    place_within = values.pop("place_within")
-    if values["goal_input"] == "relative-pose" and values["max_turn"] and values["near_distance"]:
-        values["turn_progress"] = bool(place_within)
-    values["action_range"] = policy.action_range
-    if policy.mode:  # it acts by an input that only this setting gives
-        values["bonus_share"] = BONUS_SHARE
-    if waypoints_of(policy):  # it knows near goals only
-        values["waypoints"] = True
+    values = dict(policy.settings)
     if policy.layers:
         values |= {"hidden_size": len(policy.layers[0][1]), "hidden_layers": len(policy.layers) - 1}
     return values
@@ -40,13 +29,13 @@ def policy_for(settings: HindsightSettings, task: Task) -> GoalPolicy | None:
         return None
     policy = load_goal_policy(settings.init_from, "init_from", settings.actor)
     fit.require_fit(task, policy)
-    theirs = {"actor": plugins.without_local_names(policy.custom_actor and policy.custom_actor.name)}
-    theirs |= network_settings(policy)
-    if settings.bonus_share:
-        theirs.pop("bonus_share", None)
-    ours = vars(settings) | {"actor": plugins.without_local_names(settings.actor)}
-    ours["effector_offset"] = settings.effector_offset and bool(settings.effector_columns)
-    if differing := [name for name in theirs if ours[name] != theirs[name]]:
+    theirs = {"actor": policy.custom_actor and policy.custom_actor.name} | network_settings(policy)
+    ours = vars(settings) | settings.kept()
+    if differing := [
+        name
+        for name in theirs
+        if plugins.without_local_names(ours.get(name)) != plugins.without_local_names(theirs[name])
+    ]:
         flags = " ".join(f"--{name.replace('_', '-')} {_as_flag(theirs[name])}" for name in differing)
         raise InputError(f"The policy in init_from has another network than this run. To match it, add {flags}")
     return policy

@@ -1,21 +1,28 @@
 """The recent past that a policy needs when actions come late, or when a reading lacks a velocity."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from her.arrays import float32, library
+from her.goals.point import Reading
+from her.inputs.input import Input, Inputs
 
-class History(NamedTuple):
+
+@dataclass(frozen=True)
+class History(Input, stored_as="history"):
     """A reading is an observation and its achieved goal. The history is the latest changes of the reading, and then
     the latest actions in [-1, 1], each newest first. Whatever lies before the episode's start is 0.
 
     Between two steps a policy keeps one row of memory: a 1 once it has acted, its last reading, and its history.
     """
 
-    past_readings: int
-    past_actions: int
-    reading_size: int
-    action_size: int
+    reads = ("history",)
+    past_readings: int = 0
+    past_actions: int = 0
+    reading_size: int = 0
+    action_size: int = 0
 
     @property
     def changes_width(self) -> int:
@@ -29,6 +36,13 @@ class History(NamedTuple):
     def memory_size(self) -> int:
         return 1 + self.reading_size + self.width
 
+    @property
+    def units(self) -> list[str]:
+        return ["observation"] * self.changes_width + ["none"] * (self.width - self.changes_width)
+
+    def compute(self, xp: Any, reading: Reading) -> Any:
+        return reading.history
+
     def of_episode(self, readings: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """The history [n, width] at each of an episode's first n readings, given the actions between them."""
         count = len(readings)
@@ -37,14 +51,18 @@ class History(NamedTuple):
             parts += [np.pad(values, [(lag, 0), (0, 0)])[:count] for lag in range(1, depth + 1)]
         return np.concatenate(parts, 1, dtype=np.float32)
 
-    def recall(self, memory: np.ndarray, reading: np.ndarray) -> np.ndarray:
+    def recall(self, memory: Any, reading: Any) -> Any:
         """The history [n, width] at a new reading."""
-        started, last, changes, actions = np.split(memory, np.cumsum([1, self.reading_size, self.changes_width]), 1)
-        changes = np.concatenate([started * (reading - last), changes], 1)[:, : self.changes_width]
-        return np.concatenate([changes, actions], 1)
+        xp, start, width = library(memory), 1 + self.reading_size, self.changes_width
+        changes = xp.concatenate([memory[:, :1] * (reading - memory[:, 1:start]), memory[:, start:]], axis=1)
+        return xp.concatenate([changes[:, :width], memory[:, start + width :]], axis=1)
 
-    def remember(self, history: np.ndarray, reading: np.ndarray, action: np.ndarray) -> np.ndarray:
+    def remember(self, history: Any, reading: Any, action: Any) -> Any:
         """The memory [n, memory_size] once this action has been taken."""
-        changes, actions = np.split(history, [self.changes_width], 1)
-        actions = np.concatenate([action, actions], 1)[:, : actions.shape[1]]
-        return np.concatenate([np.ones_like(reading[:, :1]), reading, changes, actions], 1, dtype=np.float32)
+        xp, width = library(history), self.changes_width
+        parts = xp.ones_like(reading[:, :1]), reading, history[:, :width], float32(action), history[:, width:]
+        return xp.concatenate(parts, axis=1)[:, : self.memory_size]
+
+
+def history_in(inputs: Inputs) -> History | None:
+    return next((item for item in inputs.items if isinstance(item, History)), None)

@@ -5,14 +5,15 @@ from typing import Any, Literal
 
 import numpy as np
 
+from her.arrays import like
+
 Symmetry = Literal["cube", "spheroid", "rod"]
 TINY = 1e-9  # a whole turn has no axis
 
 
 def rotation_between(xp: Any, start: Any, end: Any) -> Any:
     """The turns from `start` to `end`: end * conjugate(start)."""
-    w, x, y, z = start.T
-    a, b, c, d = end.T
+    (w, x, y, z), (a, b, c, d) = ([one[:, entry] for entry in range(4)] for one in (start, end))
     return xp.stack(
         [
             a * w + b * x + c * y + d * z,
@@ -26,14 +27,9 @@ def rotation_between(xp: Any, start: Any, end: Any) -> Any:
 
 def swing_between(xp: Any, start: Any, end: Any) -> Any:
     """The shortest turns that take the z axis of `start` to that of `end`."""
-    (x, y, z), (a, b, c) = (matrices(xp, one)[:, :, 2].T for one in (start, end))
+    (x, y, z), (a, b, c) = ([axes[:, row, 2] for row in range(3)] for axes in map(matrices, (start, end)))
     turns = xp.stack([1 + a * x + b * y + c * z, c * y - b * z, a * z - c * x, b * x - a * y], axis=1)
     return turns / (xp.sqrt((turns * turns).sum(1))[:, None] + TINY)
-
-
-def turn_to(xp: Any, start: Any, end: Any, symmetry: Symmetry | None) -> Any:
-    """The turns that an object must make. A rod's roll does not count."""
-    return (swing_between if symmetry == "rod" else rotation_between)(xp, start, end)
 
 
 def turned(xp: Any, start: Any, turns: Any) -> Any:
@@ -58,13 +54,12 @@ def _matrix_form() -> np.ndarray:
     return (form - 2 * np.einsum("a,kb,ijk->abij", w, v, cross)).reshape(16, 9)
 
 
-MATRIX_FORM = _matrix_form()  # from a quaternion's products with itself to its rotation matrix
+_MATRIX_FORM = _matrix_form().astype(np.float32)  # from a quaternion's products with itself to its rotation matrix
 
 
-def matrices(xp: Any, turns: Any) -> Any:
+def matrices(turns: Any) -> Any:
     """[n, 3, 3], whose columns are the body's axes."""
-    form = xp.asarray(MATRIX_FORM, dtype=turns.dtype, device=turns.device)
-    return ((turns[:, :, None] * turns[:, None]).reshape(-1, 16) @ form).reshape(-1, 3, 3)
+    return ((turns[:, :, None] * turns[:, None]).reshape(-1, 16) @ like(turns, _MATRIX_FORM)).reshape(-1, 3, 3)
 
 
 def attitude(axes: Any, symmetry: Symmetry) -> Any:
