@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 
 import her
 from her.arms.model.kinematics import Chain
-from her.arms.model.resting import can_rest, hull, table_height
+from her.arms.model.resting import can_rest, hull
 from her.policies.policy import Policy
 
 STORED = TESTS / "fixtures/runs-v3/task-file"
@@ -72,8 +72,6 @@ def env_for(tmp_path_factory):
 
 def controller(env, seed=0):
     origin = json.loads(json.dumps(env.robot.description()))
-    hulls = {name: hull(env.model, name) for name in origin["arm"]["objects"]}
-    origin["arm"] |= {"opening": env.scene.task.opening, "table": table_height(env.model), "hulls": hulls}
     return her.Controller(Wild(origin, env.action_space.shape[0], seed))
 
 

@@ -84,9 +84,7 @@ def test_a_run_is_evaluated_on_its_own_copy_of_an_edited_task_file(trained, task
 
 
 def test_a_copied_policy_refuses_an_edited_task_file(trained, task_file, tmp_path, capsys):
-    checksum = her.make_env(task_file).unwrapped.robot.checksum()
-    copy = tmp_path / "copy.safetensors"
-    dataclasses.replace(trained.policy, origin=trained.policy.origin | {"task_checksum": checksum}).save(copy)
+    copy = shutil.copy(trained.out / "policy.safetensors", tmp_path)
     task_file.write_text(f"# A comment changes nothing.\n{REACH}")
     assert her.evaluate(copy, episodes=1, env_kwargs={"tolerance": 0.25})["success_rate"] == 1
     assert capsys.readouterr().err == ""

@@ -28,7 +28,9 @@ class Mirror(Aid):
     @dataclass(frozen=True)
     class Settings(HindsightSettings):
         mirror: bool = setting(
-            False, "Fetch with an object: reflect half of the samples left to right", needs=(_FETCH, NO_CAMERA, NO_IMAGES, _BARE)
+            False,
+            "Fetch with an object: reflect half of the samples left to right",
+            needs=(_FETCH, NO_CAMERA, NO_IMAGES, _BARE),
         )
 
     def __init__(self, setup: Setup) -> None:

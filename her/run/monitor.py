@@ -129,6 +129,8 @@ class Monitor:
         origin |= {"wrapper": self._settings.wrapper} if self._settings.wrapper else {}
         origin |= {name: value for name in ("camera", "dataset") if (value := getattr(self._settings, name))}
         origin |= self._task.robot.description() if self._task.robot else {}
+        if self._task.robot and (checksum := self._task.robot.checksum()):
+            origin["task_checksum"] = checksum  # so that a copy of the policy notices an edited task file
         origin |= {"period": self._period} if self._period else {}
         origin |= {"steps": self._algorithm.steps, "versions": storage.package_versions()}
         return dataclasses.replace(self._algorithm.policy, origin=origin | extra)

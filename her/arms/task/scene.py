@@ -7,6 +7,7 @@ import numpy as np
 from her.arms.model import servos
 from her.arms.model.anatomy import Anatomy, extent, names
 from her.arms.model.mjcf import Mjcf
+from her.arms.model.resting import hull, table_height
 from her.arms.task.building import build_model
 from her.arms.task.control import Gripper, Layout
 from her.arms.task.task_file import TaskFile
@@ -95,6 +96,9 @@ class Scene:
                 if one.on
             },
             staying=[one.name for one in task.object if not (one.goal or one.on)],
+            opening=task.opening,
+            table=table_height(model),
+            hulls={one.name: hull(model, one.name) for one in task.object},
         )
 
     def _held_target(self, actuator: int) -> float:
