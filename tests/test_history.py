@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 import her
 from her.aids.mirror import Mirror
 from her.inputs.history import History
+from her.policies.episodes import after_jumps
 from her.policies.export import export
 
 LATE = {"env_kwargs": {"delay": 2, "noise": 0.005}}
@@ -83,10 +84,78 @@ def test_each_row_of_a_batch_has_its_own_memory_until_it_is_reset(late_run):
     steps, expected = episodes_of(policy, range(3))
     policy.reset()
     np.testing.assert_allclose([policy.act(step) for step in steps], expected, atol=1e-4)
-    policy.reset([True, False, False])
-    assert np.isclose(policy.act(steps[0]), expected[0], atol=1e-4).all(1).tolist() == [True, False, False]
     with pytest.raises(her.InputError, match=r"last steps of 3 episode.*given 1.*policy.reset"):
         policy.act({key: rows[0] for key, rows in steps[0].items()})
+
+
+@pytest.mark.parametrize(
+    ("rows", "cleared"),
+    [((0, 2), [0, 2]), ([True, False, False], [0]), (np.arange(2), [0, 1]), (1, [1]), (slice(1, 3), [1, 2]), ([], [])],
+)
+def test_reset_clears_just_the_rows_that_it_is_given(rows, cleared, late_run):
+    policy = her.load_policy(late_run.out)
+    steps, expected = episodes_of(policy, range(3))
+    policy.reset()
+    fresh = policy.act(steps[5])
+    policy.reset()
+    for step in steps[:5]:
+        policy.act(step)
+    policy.reset(rows)
+    wanted = [(fresh if row in cleared else expected[5])[row] for row in range(3)]
+    np.testing.assert_allclose(policy.act(steps[5]), wanted, atol=1e-4)
+    assert np.abs(fresh - expected[5]).max(1).min() > 1e-3
+
+
+@pytest.mark.parametrize("rows", [[1, 0, 0], np.array([0, 1, 1]), [0, 0, 0], [True, False], [3], [0.0], "all"])
+def test_a_mask_of_whole_numbers_or_a_row_that_is_not_there_is_refused(rows, late_run):
+    policy = her.load_policy(late_run.out)
+    steps, expected = episodes_of(policy, range(3))
+    policy.reset()
+    policy.act(steps[0])
+    with pytest.raises(her.InputError, match=r"np\.asarray\(mask, bool\)"):
+        policy.reset(rows)
+    np.testing.assert_allclose(policy.act(steps[1]), expected[1], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("fixture", "env", "given"),
+    [
+        (None, "far:Pucks-v0", {"goal_parts": 2, "effector": [0, 1], "past_actions": 1, "length_scale": 0.2}),
+        ("stages", "far:Pucks-v0", {}),
+        ("late-push", "pushers:LateDense-v0", {}),
+    ],
+)
+def test_a_forgotten_reset_makes_no_difference(fixture, env, given, tmp_path):
+    if not fixture:
+        train(env, tmp_path, steps=600, probe=False, eval_episodes=1, **given)
+    forgetful, careful = (her.load_policy(TESTS / "fixtures/runs-v3" / fixture if fixture else tmp_path) for _ in "ab")
+    task = her.make_env(env)
+    for seed in range(10):
+        seen = task.reset(seed=seed)[0]
+        careful.reset()
+        for _ in range(20):
+            action = forgetful.act(seen)
+            np.testing.assert_array_equal(action, careful.choose({key: rows[None] for key, rows in seen.items()})[0])
+            np.testing.assert_array_equal(forgetful.memory["row"], careful.memory["row"])
+            seen = task.step(action)[0]
+
+
+def test_a_jump_is_a_step_beyond_those_of_training_or_a_new_goal_with_the_largest_step_yet():
+    def jumps(readings, trained=None):
+        track, found = np.zeros((1, 7)), []
+        for number, reading in enumerate(readings):
+            jumped, track = after_jumps(np.array([reading], float), track, trained and np.array(trained), goal=1)
+            found += [number] * int(jumped[0])
+        return found
+
+    walk = [[0.1 * step, 0, 5] for step in range(5)]
+    assert jumps([*walk, [0, 0, 5]], trained=[0.2, 0, 0]) == [5]
+    assert jumps([*walk, [0.2, 0.1, 5]], trained=[0.2, 0, 0]) == []  # noise on a column that never moved
+    assert jumps([*walk, [0, 0, 5]]) == []
+    assert jumps([*walk, [0, 0, 6]]) == [5]
+    assert jumps([*walk, [0.5, 0, 6]]) == []  # the task sets another goal
+    noisy = np.random.default_rng(0).normal(size=(500, 3))
+    assert jumps(noisy) == jumps(noisy, trained=[5, 5, 5]) == []
 
 
 def test_an_export_hands_its_memory_back(late_run, tmp_path):

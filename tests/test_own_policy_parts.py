@@ -67,7 +67,7 @@ def test_the_probe_sets_its_setting_and_a_warm_start_keeps_it(imported, tmp_path
     second = train("puck:Puck-v0", tmp_path / "second", steps=100, init_from=first.out, probe=False)
     assert (second.policy.inputs, second.policy.planners) == (first.policy.inputs, first.policy.planners)
     with pytest.raises(her.InputError, match=r"add --leash-length 0\.4"):
-        train("puck:Puck-v0", tmp_path / "third", steps=100, init_from=first.out, leash_length=1)
+        train("puck:Puck-v0", tmp_path / "third", steps=100, init_from=first.out, aid=imported.Leash, leash_length=1)
 
 
 @dataclass(frozen=True)

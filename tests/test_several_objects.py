@@ -140,7 +140,7 @@ def test_parts_combine_with_other_aids(settings):
 
 @pytest.mark.parametrize("settings", [{}, {"waypoints": True, "past_readings": 1, "past_actions": 1}])
 def test_an_export_takes_the_objects_in_turn(settings, tmp_path):
-    agent = agent_for("far:Pucks-v0", **KNOWN | settings, part_radius=0.7)
+    agent = agent_for("far:Pucks-v0", **KNOWN | settings, part_radius=0.9, episodes_per_cycle=16)
     agent.cycle()
     policy, episodes = agent.policy, explored(agent)
     export(policy, tmp_path / "p.onnx")

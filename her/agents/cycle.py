@@ -1,6 +1,7 @@
 """The one cycle of every algorithm: collect whole episodes, store them, update, publish the policy."""
 
 import collections
+import dataclasses
 import zlib
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
@@ -18,7 +19,7 @@ from her.envs.task import Task
 from her.errors import InputError
 from her.formats.storage import State
 
-_COUNTERS = ("steps", "steps_before", "updates", "cycles", "losses", "unstable_episodes")
+_COUNTERS = ("steps", "steps_before", "updates", "cycles", "losses", "unstable_episodes", "largest_step")
 _DRIFT_CHECK_CYCLES = 20
 _OFFLINE_UPDATES = 100  # a cycle
 _RECORDED_AT_ONCE = 200  # episodes
@@ -44,6 +45,7 @@ class Agent:
         self.group = context.group  # the learners
         self.saved = saved or {}
         self.steps = self.steps_before = self.updates = self.cycles = self.unstable_episodes = 0
+        self.largest_step: np.ndarray | None = None  # for the policy
         self.losses: dict[str, float] = {}  # and other metrics, of the latest cycle
         self.tensors: dict[str, Tensor] = {}  # the same on all learners
         self._played: list[list[Episode]] = []
@@ -161,6 +163,7 @@ class Agent:
                 self._update()
         stable = [episode for episode in episodes if not episode.unstable]
         packed = self.pack(stable)
+        self._measure_steps(stable)
         steps, dropped, counts = zip(
             *world.allgather((sum(map(len, episodes)), len(episodes) - len(stable), len(stable))), strict=True
         )
@@ -176,6 +179,15 @@ class Agent:
                 self.store(packed)
                 if not context.split:
                     self._update()
+
+    def _measure_steps(self, episodes: list[Episode]) -> None:
+        """A policy that remembers tells a new episode by a reading that changes more than any did in training."""
+        spec = self.policy.observation_spec
+        if self.policy.remembers and spec.form != "image":
+            own = [np.abs(np.diff(spec.numbers(episode.observations), axis=0)).max(0) for episode in episodes]
+            steps = [step for shares in self.world.allgather(own) for step in shares]
+            steps += [] if self.largest_step is None else [self.largest_step]
+            self.largest_step = np.max(steps, 0) if steps else None
 
     def _end_cycle(self) -> None:
         self.cycles += 1
@@ -200,7 +212,7 @@ class Agent:
 
     def _publish(self) -> None:
         if self.context.learns:
-            self.policy = self.snapshot()
+            self.policy = dataclasses.replace(self.snapshot(), largest_step=self.largest_step)
         if self.context.split:
             news = {name: getattr(self, name) for name in self.PUBLISHED} if self.world.rank == 0 else {}
             vars(self).update(self.world.broadcast(news))

@@ -84,7 +84,7 @@ def _traced(step: _Step, inputs: list[str], outputs: list[str]) -> onnx.ModelPro
             torch.onnx.export(step, example, content, opset_version=_OPSET, dynamo=False, **names)
     except (RuntimeError, TypeError, torch.jit.TracerWarning) as error:
         raise InputError(
-            f"torch cannot export this policy: {str(error).splitlines()[0]} Build your actor, inputs and planners from operations of ONNX "
-            f"opset {_OPSET}, with `where` in place of branches, and x.shape[0] in place of len(x)."
+            f"torch cannot export this policy: {str(error).splitlines()[0]} Build your actor, inputs and planners from "
+            f"operations of ONNX opset {_OPSET}, with `where` in place of branches, and x.shape[0] in place of len(x)."
         ) from error
     return onnx.load_from_string(content.getvalue())

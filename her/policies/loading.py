@@ -68,6 +68,8 @@ def load_policy(path: str | os.PathLike[str], *, actor: Any = None) -> Policy:
                 trust.require_for_policy(file, {"actor": state["actor"]["name"]})
         policy = _with_own_aids(file, state)
         _require_plausible_sizes(policy, state)
+        policy = dataclasses.replace(policy, largest_step=state.get("largest_step"))
+        policy.notice_resets(policy.observation_spec.blank())
         policy.choose(policy.observation_spec.blank())
         return dataclasses.replace(policy, origin=dict(state["origin"]), file=file.absolute())
     except InputError:

@@ -118,6 +118,10 @@ class ObservationSpec:
             raise InputError(f"The {key} must be a whole number from {first} to {first + count - 1}.")
         return float32(hot)
 
+    def numbers(self, observations: Observations) -> np.ndarray:
+        """[n, width]: all the parts but images, side by side."""
+        return np.concatenate([self.encoded(key, observations[key]) for key in self.shapes], 1)
+
     def features(self, observations: Observations) -> Any:
         """[n, width], or for images bytes [n, channels, height, width]."""
         if self.form == "image":

@@ -16,6 +16,7 @@ from her.errors import InputError
 from her.formats import storage
 from her.formats.storage import State
 from her.policies.actions import ActionSpec
+from her.policies.episodes import after_jumps, selected
 from her.policies.observations import Observations, ObservationSpec
 from her.policies.pacing import Pace
 
@@ -36,17 +37,35 @@ class Policy:
     # The file that it was loaded from. Code that such a policy's origin names needs the user's trust.
     file: Path | None = field(default=None, kw_only=True)
     function: str | None = field(default=None, kw_only=True)  # the name of its task's factory, in this process
-    memory: dict[str, np.ndarray] = field(default_factory=dict, init=False)  # of the current episode
+    # If it remembers: the most that each column of a reading changed in one step of training.
+    largest_step: np.ndarray | None = field(default=None, kw_only=True)
+    # Of the current episodes, a row each. A row of zeros is an episode that has not begun.
+    memory: dict[str, np.ndarray] = field(default_factory=dict, init=False)
 
     def act(self, observation: Any) -> Any:
         """The action, in the task's units, for one Gymnasium observation or a batch of them."""
         observations, batch = self.observation_spec.checked(observation, self.origin.get("env", "another task"))
+        self.notice_resets(observations)
         actions = self.choose(observations)
         return actions.reshape(batch + actions.shape[1:])[()]
 
-    def reset(self) -> None:
-        """Forgets the episode so far."""
-        self.memory.clear()
+    def reset(self, rows: Any = None) -> None:
+        """Forgets the episode so far. In a batch, it does so for all rows or for those that `rows` selects."""
+        if rows is None:
+            self.memory.clear()
+        for kept in self.memory.values():
+            kept[selected(rows, len(kept))] = 0
+
+    def notice_resets(self, observations: Observations) -> None:
+        """Starts afresh where a reading cannot follow from the last one, as when a caller has forgotten `reset`."""
+        spec = self.observation_spec
+        if self.remembers and spec.form != "image":
+            readings = spec.numbers(observations)
+            goal = spec.encoded("desired_goal", observations["desired_goal"]).shape[1] if spec.form == "goal" else 0
+            track = self.recalled("track", np.zeros((len(readings), 1 + 2 * readings.shape[1])))
+            jumped, track = after_jumps(readings, track, self.largest_step, goal)
+            self.reset(jumped)
+            self.memory["track"] = track
 
     @property
     def period(self) -> float | None:
@@ -112,18 +131,20 @@ class Policy:
         raise NotImplementedError
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        shared = {"kind": self.KIND, "origin": self.origin, "observation_spec": vars(self.observation_spec)}
+        shared: State = {"kind": self.KIND, "origin": self.origin, "observation_spec": vars(self.observation_spec)}
+        shared["largest_step"] = self.largest_step
         storage.write_state(Path(path), "policy", FORMAT_VERSION, self.state() | shared)
 
     def window(self, newest: np.ndarray, length: int) -> np.ndarray:
         """The last `length` values [n, length, ...], oldest first. An episode's first stands for those before it."""
-        kept = self.memory.get("window")
         newest = newest[:, None]
         if length == 1:
             return newest
-        if kept is None or len(kept) != len(newest):
-            kept = newest.repeat(length, 1)
-        self.memory["window"] = np.concatenate([kept[:, 1:], newest], 1)
+        first = newest.repeat(length, 1)
+        kept = self.recalled("window", first)
+        begun = self.memory.get("begun", np.zeros(len(first), bool))
+        kept[~begun] = first[~begun]
+        self.memory.update(window=np.concatenate([kept[:, 1:], newest], 1), begun=np.ones(len(first), bool))
         return self.memory["window"]
 
 

@@ -36,12 +36,8 @@ class SubgoalPolicy(Policy):
     def choose(self, observations: Observations) -> np.ndarray:
         features = self.observation_spec.features(observations)
         best = self.subgoals[self.subgoal_values(features).argmax(1)]
-        goal = self.memory.get("goal", best)
-        age = self.memory.get("age", ())
-        if len(age) != len(features):
-            goal = best
-            age = np.zeros(len(features), int)
-        over = self.reached(features[:, self.position], goal) | (np.asarray(age) >= self.patience)
+        goal, age = self.recalled("goal", best), self.recalled("age", np.zeros(len(features), int))
+        over = self.reached(features[:, self.position], goal) | (age >= self.patience) | (age == 0)
         self.memory.update(goal=np.where(over[:, None], best, goal), age=np.where(over, 0, age) + 1)
         return self.action_spec.to_task_units(self.action_values(features, self.memory["goal"]).argmax(1))
 

@@ -58,6 +58,7 @@ class TeamPolicy(Policy):
         absent = {
             key: blank.repeat(np.prod(batch, dtype=int), 0) for key, blank in self.observation_spec.blank().items()
         }
+        self.notice_resets(absent | given)
         rows = self.choose(absent | given)
         actions = separated(rows.reshape(*batch, rows.shape[1]), self.action_spec)
         return {agent: actions[str(agent)] for agent in observation}
