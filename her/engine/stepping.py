@@ -32,5 +32,3 @@ class BatchedEnv(Protocol):
 
     def unstable(self, copy: int) -> bool:
         """Whether MuJoCo has found this copy unstable since its reset."""
-
-    def close(self) -> None: ...

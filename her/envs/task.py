@@ -111,9 +111,9 @@ class Task:
         if not (self.copies or self._light or self.robot) and (obstacle := trials.obstacle_to_copies(self)):
             self.notes.append(f"note: {self.name} runs as one instance, since {obstacle}. --copies sets the number.")
             # Closing one of two instances that share a world may end it for both, so all start afresh.
-            for envs in (self._stock, self.single):
+            for opened in (self._stock, self.env):
                 with contextlib.suppress(Exception):
-                    envs.close()
+                    opened.close()
             self._open(self.source.make(), 1)
 
     def set_values(self, values: dict[str, Any]) -> None:

@@ -65,9 +65,6 @@ class Simulator:
     def unstable(self, copy: int) -> bool:
         return stability.take_warnings(self._copies[copy])
 
-    def close(self) -> None:
-        self._env.close()
-
     def _gather(self, numbers: list[int], places: np.ndarray) -> np.ndarray:
         views = [view for number in numbers for view in self._views[number]]
         return np.concatenate(views).reshape(len(numbers), -1).take(places, 1)

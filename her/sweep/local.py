@@ -37,10 +37,7 @@ def is_done(job: Job, final_episodes: int | None) -> bool:
         return False
     run = read_run(job.folder)
     final = run.final.get("final", {})
-    return not final_episodes or [final.get("episodes"), final.get("policy_steps")] == [
-        final_episodes,
-        run.rows[-1]["steps"],
-    ]
+    return not final_episodes or (final.get("episodes"), final.get("policy_steps")) == (final_episodes, run.steps)
 
 
 def _cause(log: str) -> str:

@@ -48,9 +48,8 @@ class Job:
         with contextlib.suppress(HerError):
             run = read_run(self.folder)
             if run.rows:
-                done = int(run.rows[-1]["steps"] or 0)
-                ended = run.about.get("finished_at") == done and run.settings["steps"] == self.steps
-                return self.steps if ended else min(done, self.steps - 1)
+                ended = run.about.get("finished_at") == run.steps and run.settings["steps"] == self.steps
+                return self.steps if ended else min(run.steps, self.steps - 1)
         return 0
 
 
