@@ -82,10 +82,7 @@ class Ddpg(BaselineAgent):
         self.memory = self.replay("steps", Columns(width, 0, actions), settings.replay_size)
 
     def snapshot(self) -> PlainPolicy:
-        task = self.task
-        return PlainPolicy(
-            task.observation_spec, task.action_spec, *self.mean_and_std(), self.actor.arrays(), squashed=True
-        )
+        return self.plain_policy(self.actor.arrays(), squashed=True)
 
     def explore(self, rng: np.random.Generator) -> list[Episode]:
         settings = self.settings

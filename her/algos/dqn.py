@@ -159,14 +159,10 @@ class Dqn(BaselineAgent):
 
     def snapshot(self) -> PlainPolicy:
         network = self.network
-        task = self.task
-        policy = functools.partial(
-            PlainPolicy, task.observation_spec, task.action_spec, *self.mean_and_std(), support=self.support
-        )
         if isinstance(network, Mlp):
-            return policy(network.arrays())
-        front = network.convolutions()
-        return policy(network.mlp.arrays(), convolutions=front, strides=network.strides, frames=self.frames)
+            return self.plain_policy(network.arrays(), support=self.support)
+        front = {"convolutions": network.convolutions(), "strides": network.strides, "frames": self.frames}
+        return self.plain_policy(network.mlp.arrays(), support=self.support, **front)
 
     def explore(self, rng: np.random.Generator) -> list[Episode]:
         policy = self.policy

@@ -202,7 +202,7 @@ class Hdqn(BaselineAgent):
         def controller_inputs(seen: np.ndarray) -> np.ndarray:
             return policy.controller_inputs(seen[..., columns.observation], seen[..., columns.desired])
 
-        count = settings.updates_due(self.steps_before, self.steps, self.context.collectors)
+        count = self.updates_due(settings)
         batches = self.memory.batches(count, size, rng, controller_inputs, settings.gamma)
         self.controller_learner.learn(self.memory, batches)
         if self.steps >= settings.controller_steps:

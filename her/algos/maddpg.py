@@ -160,7 +160,7 @@ class Maddpg(BaselineAgent):
 
     def update(self, rng: np.random.Generator) -> None:
         settings = self.settings
-        count = settings.updates_due(self.steps_before, self.steps, self.context.collectors)
+        count = self.updates_due(settings)
         mean, std = self.mean_and_std()
 
         def prepare(seen: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from her.agents.baseline.agent import BaselineAgent
 from her.agents.baseline.returns import advantages, discounted_sums, hyperbolic_heads
 from her.agents.baseline.settings import NetworkSettings, init_from_setting
-from her.agents.baseline.stochastic import StochasticActor
+from her.agents.baseline.stochastic import OnPolicyAgent
 from her.engine.context import Context
 from her.envs import fit
 from her.envs.rollout import Episode
@@ -19,7 +19,6 @@ from her.errors import InputError
 from her.formats.storage import State
 from her.networks.distributional import projected, quantile_loss
 from her.policies.observations import normalised
-from her.policies.plain_policy import PlainPolicy
 from her.settings.fields import setting, with_default
 
 # Rewards are divided by the root mean square of returns, so values are of the order of 1.
@@ -97,33 +96,20 @@ class Critic(nn.Module):
         return errors.mean()
 
 
-class Ppo(BaselineAgent):
+class Ppo(OnPolicyAgent):
     Settings = PpoSettings
-    NEEDS_OWN_EPISODES = "it learns only from its latest policy's episodes"
     SAVED = ("return_moments",)
 
     def __init__(self, settings: PpoSettings, task: Task, context: Context, saved: State | None) -> None:
         super().__init__(settings, task, context, saved)
         self.settings = settings
-        self.actor = StochasticActor(self)
         self.critic = Critic(self, settings)
-        self.network = self.actor.mlp
-        self.actor_optimiser = self.optimiser("actor", [self.actor])
         self.critic_optimiser = self.optimiser("critic", [self.critic])
         self.gammas = np.array([settings.gamma])
         self.head_weights = np.ones(1)
         if settings.value_heads > 1:
             self.gammas, self.head_weights = hyperbolic_heads(settings.hyperbolic_k, settings.value_heads)
         self.return_moments = np.zeros(2)  # the count and the sum of squares
-
-    def snapshot(self) -> PlainPolicy:
-        return self.actor.policy(self)
-
-    def explore(self, rng: np.random.Generator) -> list[Episode]:
-        return self.actor.explore(self, rng)
-
-    def store(self, packed: list[Episode]) -> None:
-        self.episodes = packed
 
     def update(self, rng: np.random.Generator) -> None:
         settings = self.settings

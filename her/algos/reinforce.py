@@ -6,17 +6,14 @@ from typing import Self
 
 import numpy as np
 
-from her.agents.baseline.agent import BaselineAgent
 from her.agents.baseline.returns import discounted_sums
 from her.agents.baseline.settings import NetworkSettings, init_from_setting
-from her.agents.baseline.stochastic import StochasticActor
+from her.agents.baseline.stochastic import OnPolicyAgent
 from her.engine.context import Context
 from her.envs import fit
-from her.envs.rollout import Episode
 from her.envs.task import Task
 from her.formats.storage import State
 from her.policies.observations import normalised
-from her.policies.plain_policy import PlainPolicy
 from her.settings.fields import setting, with_default
 
 
@@ -39,28 +36,15 @@ class ReinforceSettings(NetworkSettings):
         return self
 
 
-class Reinforce(BaselineAgent):
+class Reinforce(OnPolicyAgent):
     Settings = ReinforceSettings
-    NEEDS_OWN_EPISODES = "it learns only from its latest policy's episodes"
     SAVED = ("baseline", "cap")
 
     def __init__(self, settings: ReinforceSettings, task: Task, context: Context, saved: State | None) -> None:
         super().__init__(settings, task, context, saved)
         self.settings = settings
-        self.actor = StochasticActor(self)
-        self.network = self.actor.mlp
-        self.actor_optimiser = self.optimiser("actor", [self.actor])
         self.baseline = np.zeros(0)  # for each step of an episode, as far as any has lasted
-        self.cap = min(settings.episode_cap or task.horizon, task.horizon)
-
-    def snapshot(self) -> PlainPolicy:
-        return self.actor.policy(self)
-
-    def explore(self, rng: np.random.Generator) -> list[Episode]:
-        return self.actor.explore(self, rng, self.cap)
-
-    def store(self, packed: list[Episode]) -> None:
-        self.episodes = packed
+        self.cap: int = min(settings.episode_cap or task.horizon, task.horizon)
 
     def update(self, rng: np.random.Generator) -> None:
         settings = self.settings

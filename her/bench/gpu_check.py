@@ -1,7 +1,6 @@
 """What launch/gpu-check.sh runs. A part that fails is recorded, and the others go on."""
 
 import argparse
-import contextlib
 import json
 import subprocess
 import sys
@@ -18,6 +17,7 @@ from her.bench import cuda, report
 from her.engine.device import choose_device, thread_limit, usable_cores
 from her.engine.graphs import CAPTURE_FAILED
 from her.engine.launcher import mpirun
+from her.engine.signals import kill_with_children
 from her.errors import HerError
 from her.formats import storage
 from her.tracking.metrics_reader import read_metrics
@@ -98,14 +98,7 @@ class Check:
             raise HerError(f"{CAPTURE_FAILED}.")
 
     def _kill(self, job: subprocess.Popen[bytes]) -> None:
-        if job.poll() is None:
-            ranks = psutil.Process(job.pid).children(recursive=True)
-            for process in ranks:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    process.kill()
-            job.kill()
-            psutil.wait_procs(ranks, timeout=10)
-        job.wait()
+        psutil.wait_procs(kill_with_children(job), timeout=10)
 
 
 def main() -> int:

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from her.engine.launcher import REFUSES_ROOT
 from her.errors import HerError
 
 _REINSTALL = "Reinstall with launch/setup.sh, or with `pip install --force-reinstall .` in the checkout."
@@ -72,10 +73,7 @@ def _mpi() -> str:
 
 def _cause_and_remedy(output: str) -> str:
     if "allow-run-as-root" in output:
-        return (
-            "Open MPI refuses to run as root. Run as another user, or set OMPI_ALLOW_RUN_AS_ROOT=1 and "
-            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1."
-        )
+        return REFUSES_ROOT
     lines = [line for line in output.splitlines() if line.strip("- ")]
     if said := next((line.partition("InputError: ")[2] for line in lines if "InputError: " in line), None):
         return f"{said} Put the mpirun of that library first on PATH, as activating the virtual environment does."

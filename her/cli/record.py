@@ -1,15 +1,18 @@
 import argparse
 import contextlib
+import copy
+from typing import Any
 
 import numpy as np
 
 from her.cli.options import add_policy_options, outcome, task_options
-from her.datasets.writing import Recording, require_new, write_dataset
+from her.datasets.writing import require_new, write_dataset
 from her.engine.comm import Communicator
 from her.engine.ranks import launched_rank
 from her.engine.seeding import Purpose, episode_seeds, stream
-from her.engine.signals import stops_raising
+from her.engine.signals import interrupt, stops_calling
 from her.envs import fit
+from her.envs.batch import Watched
 from her.envs.rollout import play
 from her.evaluation.success import EPISODES, SEED
 from her.evaluation.trained import open_trained
@@ -38,8 +41,8 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     policy, task = open_trained(options.policy, ranks=alone, **task_options(options))
     with contextlib.closing(task):
         fit.require(task, "her record", images=True)
-        recording = Recording(task.env)
-        envs = task.one_instance(recording)
+        seen: list[list[Any]] = []  # each episode's observations
+        envs = task.one_instance(Watched(task.env, lambda observation: seen[-1].append(copy.deepcopy(observation))))
         rng = stream(seed, Purpose.EXPLORATION)
         actions = task.action_spec
 
@@ -53,9 +56,10 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
         episodes = []
         for number, own in enumerate(seeds):
             policy.reset()
+            seen.append([])
             episodes += play(envs, [own], task.horizon, noisy if number < count else lambda _: actions.sample(rng))
         algorithm = str(policy.origin.get("algo"))
         period = task.period or policy.period
-        with stops_raising():
-            folder = write_dataset(options.dataset, task, episodes, recording.seen, algorithm, period)
+        with stops_calling(interrupt):
+            folder = write_dataset(options.dataset, task, episodes, seen, algorithm, period)
     alone.note(f"Saved {options.dataset} in {folder}: {outcome([episode.success[-1] for episode in episodes])}")

@@ -1,7 +1,6 @@
 """Writes played episodes as a Minari dataset, which appears whole or not at all."""
 
 import contextlib
-import copy
 import functools
 import io
 import os
@@ -21,24 +20,6 @@ from her.errors import InputError
 from her.formats import storage
 from her.policies.entries import plain_array
 from her.user_code.patching import replaced
-
-
-class Recording(gym.Wrapper):
-    """Keeps each episode's observations as the task gave them."""
-
-    def __init__(self, env: gym.Env) -> None:
-        super().__init__(env)
-        self.seen: list[list[Any]] = []
-
-    def reset(self, **options: Any) -> Any:
-        result = self.env.reset(**options)
-        self.seen.append([copy.deepcopy(result[0])])
-        return result
-
-    def step(self, action: Any) -> Any:
-        result = self.env.step(action)
-        self.seen[-1].append(copy.deepcopy(result[0]))
-        return result
 
 
 def require_new(dataset_id: str) -> Path:

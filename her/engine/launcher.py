@@ -6,6 +6,11 @@ from pathlib import Path
 
 from her.errors import InputError
 
+REFUSES_ROOT = (
+    "Open MPI refuses to run as root. Run as another user, or set OMPI_ALLOW_RUN_AS_ROOT=1 and "
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1."
+)
+
 
 def find_mpirun() -> str | None:
     """The one beside Python comes first, since it belongs to the MPI library that Python loads."""

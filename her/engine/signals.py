@@ -4,13 +4,16 @@ import contextlib
 import os
 import signal
 import socket
+import subprocess
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, ClassVar, Self
+
+import psutil
 
 from her.engine.comm import Communicator
 from her.engine.task_calls import Calls
@@ -24,19 +27,29 @@ _POLL_SECONDS = 0.5
 
 
 @contextlib.contextmanager
-def stops_raising() -> Iterator[None]:
-    """Turns a stop signal into an error, so that the block can clear up what it has half written."""
-
-    def stop(number: int, frame: FrameType | None) -> None:
-        error = Interrupted(f"Stopped by {signal.Signals(number).name}.")
-        error.exit_status = 128 + number
-        raise error
-
+def stops_calling(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
+    """Hands the stop signals to `handler` during the block. Only the main thread can take signals."""
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             for number in _STOPS:
-                stack.callback(signal.signal, number, signal.signal(number, stop) or signal.SIG_DFL)
+                stack.callback(signal.signal, number, signal.signal(number, handler) or signal.SIG_DFL)
         yield
+
+
+def interrupt(number: int, frame: FrameType | None) -> None:
+    """Turns a stop signal into an error, so that a block can clear up what it has half written."""
+    raise Interrupted(f"Stopped by {signal.Signals(number).name}.", number)
+
+
+def kill_with_children(process: subprocess.Popen[Any]) -> list[psutil.Process]:
+    """Returns the children, which may take a moment to end."""
+    children = psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
+    for child in children:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            child.kill()
+    process.kill()
+    process.wait()
+    return children
 
 
 class StopSignals:
@@ -47,7 +60,7 @@ class StopSignals:
         self.rank_timeout: float | None = None
         self._world = world
         self._when = 0.0
-        self._before: dict[int, Any] = {}
+        self._undo = contextlib.ExitStack()
         self._thread_id = threading.get_ident()
         self._done = False
         # Python runs a handler only between its own instructions. This socket gets the signal even during C code.
@@ -57,18 +70,15 @@ class StopSignals:
     def __enter__(self) -> Self:
         Calls.longest = 0.0
         StopSignals.wanted = False
+        self._undo.enter_context(stops_calling(self._handle))
         if threading.current_thread() is threading.main_thread():
-            self._before = {number: signal.signal(number, self._handle) for number in _STOPS}
             self._wakeup.setblocking(False)
-            self._wakeup_before = signal.set_wakeup_fd(self._wakeup.fileno())
+            self._undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(self._wakeup.fileno()))
         self._watchdog.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._before:
-            signal.set_wakeup_fd(self._wakeup_before)
-        for number, handler in self._before.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        self._undo.close()
         self._done = True
         self._wakeup.send(b"\0")
         self._watchdog.join()

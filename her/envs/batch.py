@@ -98,6 +98,24 @@ class Paced(gym.Wrapper):
         return self.env.step(action)
 
 
+class Watched(gym.Wrapper):
+    """Hands each observation, as the task gave it, to `watch`."""
+
+    def __init__(self, env: gym.Env, watch: Callable[[Any], object]) -> None:
+        super().__init__(env)
+        self._watch = watch
+
+    def reset(self, **options: Any) -> Any:
+        result = self.env.reset(**options)
+        self._watch(result[0])
+        return result
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        self._watch(result[0])
+        return result
+
+
 def reset(env: gym.Env, seed: int) -> Any:
     """The first observation of the episode that follows from this seed."""
     seed_global_generators(seed)

@@ -5,16 +5,16 @@ import contextlib
 import os
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 from her.engine.comm import Communicator
 from her.engine.seeding import Purpose, episode_seeds
+from her.envs.batch import Watched
 from her.envs.rendering import select_backend
 from her.envs.rollout import play_policy
 from her.envs.task import Task
@@ -22,6 +22,7 @@ from her.errors import InputError
 from her.evaluation.success import EPISODES, SEED
 from her.evaluation.trained import open_trained
 from her.formats import limits
+from her.policies.pacing import Pace
 from her.policies.policy import Policy
 from her.reports import route_map
 from her.reports.encoder import encoder
@@ -102,24 +103,6 @@ def show(
         return _film(policy, task, seeds, out, size) if seeds else []
 
 
-class _Filmed(gym.Wrapper):
-    """Hands each observation to `on_frame`."""
-
-    def __init__(self, env: gym.Env, on_frame: Callable[[Any], None]) -> None:
-        super().__init__(env)
-        self._on_frame = on_frame
-
-    def reset(self, **options: Any) -> Any:
-        result = self.env.reset(**options)
-        self._on_frame(result[0])
-        return result
-
-    def step(self, action: Any) -> Any:
-        result = self.env.step(action)
-        self._on_frame(result[0])
-        return result
-
-
 def _require_drawable(task: Task, mode: str) -> None:
     modes = task.env.metadata.get("render_modes", ())
     if "rgb_array" not in modes and mode not in modes:
@@ -145,9 +128,10 @@ def _film(policy: Policy, task: Task, seeds: Sequence[int], out: Path | None, si
     view = task.robot.film_arguments(size) if task.robot and task.source.is_named else {}
     with contextlib.ExitStack() as stack:
         write = stack.enter_context(encoder(out, fps, size)) if out else None
-        on_frame = (lambda observation: write(_frame(policy, task, observation))) if write else _pacer(fps)
+        pace = Pace(1 / fps, time.monotonic, time.sleep)
+        on_frame = (lambda observation: write(_frame(policy, task, observation))) if write else (lambda _: next(pace))
         task.reopen_for_rendering("rgb_array" if out else "human", view)
-        envs = task.one_instance(_Filmed(task.env, on_frame))
+        envs = task.one_instance(Watched(task.env, on_frame))
         return [float(episode.success[-1]) for episode in play_policy(policy, envs, seeds, task.horizon)]
 
 
@@ -157,14 +141,3 @@ def _frame(policy: Policy, task: Task, observation: Any) -> Any:
         return frame
     parts = task.observation_spec.parts(observation)
     return route_map.beside(frame, planner, np.ravel(parts["achieved_goal"]), np.ravel(parts["desired_goal"]))
-
-
-def _pacer(fps: float) -> Callable[[Any], None]:
-    last = 0.0
-
-    def wait(observation: Any) -> None:
-        nonlocal last
-        time.sleep(max(last + 1 / fps - time.monotonic(), 0))
-        last = time.monotonic()
-
-    return wait

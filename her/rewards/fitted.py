@@ -19,7 +19,7 @@ class ThresholdReward(NamedTuple):
     def fitted(cls, episodes: Sequence[Episode]) -> Self:
         """Raises ValueError, with the cause, unless the fit gives every recorded reward."""
         rewards = np.concatenate([episode.rewards for episode in episodes])
-        distances = np.concatenate([_distances(episode) for episode in episodes])
+        distances = np.concatenate([goal_distances(episode) for episode in episodes])
         owners = np.repeat([episode.seed for episode in episodes], list(map(len, episodes)))
         values = np.unique(rewards)
         if len(values) != 2:
@@ -39,7 +39,7 @@ class ThresholdReward(NamedTuple):
         return np.where(np.linalg.norm(achieved * 1.0 - goal, axis=-1) <= self.threshold, self.hit, self.miss)
 
 
-def _distances(episode: Episode) -> np.ndarray:
+def goal_distances(episode: Episode) -> np.ndarray:
     """After each step, to the goal that it was played for."""
     offsets = episode.observations["achieved_goal"][1:] * 1.0 - episode.observations["desired_goal"][:-1]
     return np.linalg.norm(offsets.reshape(len(episode), -1), axis=1)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from her.envs.rollout import Episode
+from her.rewards.fitted import goal_distances
 
 _FEWEST_EPISODES = 5
 _MOST_STEPS = 50_000
@@ -27,14 +28,12 @@ class GoalInfos:
         if not keys or self._steps >= _MOST_STEPS:
             return
         self._steps += len(episode)
-        achieved, desired = (
-            episode.observations[key].reshape(len(episode) + 1, -1) * 1.0 for key in ("achieved_goal", "desired_goal")
-        )
-        distances = np.linalg.norm(achieved[1:] - desired[:-1], axis=1)
+        first_goal = episode.observations["desired_goal"][0].ravel() * 1.0
+        distances = goal_distances(episode)
         for key in keys:
             values: list[Any] = [info.get(key, 0) for info in episode.infos]
             if all(isinstance(value, Real | np.bool_) for value in values):
-                self._seen[key].append((desired[0], distances, np.array(values, float)))
+                self._seen[key].append((first_goal, distances, np.array(values, float)))
 
     def tied_to_goal(self) -> str | None:
         if self._steps < _MOST_STEPS:

@@ -13,6 +13,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from her.envs.layers import layers
 from her.envs.task import Task
 from her.errors import InputError
 from her.rewards.task_reward import TaskReward
@@ -54,11 +55,9 @@ def refuse_remembered_goals(task: Task, reward: TaskReward) -> None:
 def _every_goal_met(env: gym.Env) -> Iterator[None]:
     """Makes `step` compute its reward as if the achieved goal were the desired one."""
     with contextlib.ExitStack() as stack:
-        layer: Any = env
-        while isinstance(layer, gym.Env):
+        for layer in (*layers(env), env.unwrapped):
             if method := getattr(layer, "compute_reward", None):
                 stack.enter_context(replaced(layer, "compute_reward", functools.partial(_as_met, method)))
-            layer = layer.env if isinstance(layer, gym.Wrapper) else None
         yield
 
 

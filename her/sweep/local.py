@@ -12,12 +12,13 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import psutil
 
 from her.engine.device import processor_name, usable_cores
-from her.engine.launcher import mpirun
+from her.engine.launcher import REFUSES_ROOT, mpirun
+from her.engine.signals import stops_calling
 from her.errors import HerError, Interrupted
 from her.formats import storage
 from her.reports.record import FINAL_FILE, read_run
@@ -29,7 +30,6 @@ FINAL_SEED = 2026  # of the final evaluations' episodes
 _REPORT_SECONDS = 30
 _LOG_TAIL = 20_000  # bytes
 _BOX = re.compile(r"(?ms)^-{20,}\n(.*?)^-{20,}$")  # Open MPI's messages
-_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
 
 def is_done(job: Job, final_episodes: int | None) -> bool:
@@ -43,10 +43,7 @@ def is_done(job: Job, final_episodes: int | None) -> bool:
 def _cause(log: str) -> str:
     """Why a job failed, in one line. Open MPI's own reports come last in a log, and end in a line of dashes."""
     if "--allow-run-as-root" in log:
-        return (
-            "Open MPI refuses to run as root. Run as another user, or set OMPI_ALLOW_RUN_AS_ROOT=1 and "
-            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1."
-        )
+        return REFUSES_ROOT
     lines = _BOX.sub("", log).strip().splitlines()
     errors = [line for line in lines if re.match(r"her: error|[\w.]+(Error|Exception): ", line)]
     boxes = [" ".join(box.strip().partition("\n\n")[0].split()) for box in _BOX.findall(log)]
@@ -75,7 +72,7 @@ class Runner:
         steps_wanted = sum(job.steps for job in waiting)
         steps_ended = 0
         failed: list[str] = []
-        with self._forwarding_signals(), concurrent.futures.ThreadPoolExecutor(self._at_once) as pool:
+        with stops_calling(self._forward), concurrent.futures.ThreadPoolExecutor(self._at_once) as pool:
             pending = {pool.submit(self._run_one, job): job for job in waiting}
             while pending:
                 ended, _ = concurrent.futures.wait(pending, _REPORT_SECONDS, concurrent.futures.FIRST_COMPLETED)
@@ -151,19 +148,9 @@ class Runner:
             raise HerError(f"status {process.returncode}: {_cause(said)} (see {job.log})")
         return output
 
-    @contextlib.contextmanager
-    def _forwarding_signals(self) -> Iterator[None]:
-        """Each run then checkpoints, and no new one starts."""
-
-        def forward(number: int, frame: object) -> None:
-            with self._lock:
-                self._stop = number
-                for process in list(self._processes):
-                    process.send_signal(signal.SIGUSR1)  # which every MPI launcher passes on
-
-        before = {number: signal.signal(number, forward) for number in _STOPS}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+    def _forward(self, number: int, frame: object) -> None:
+        """Takes a stop signal. Each run then checkpoints, and no new one starts."""
+        with self._lock:
+            self._stop = number
+            for process in list(self._processes):
+                process.send_signal(signal.SIGUSR1)  # which every MPI launcher passes on

@@ -17,9 +17,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import psutil
-
-from her.engine.signals import StopSignals
+from her.engine.signals import StopSignals, kill_with_children
 from her.errors import InputError
 from her.policies.policy import FILE_NAME as POLICY_FILE
 from her.tracking.metrics import Row
@@ -67,7 +65,7 @@ class Tracker:
             elif self._process.returncode:
                 self._fail(f"its process ended with status {self._process.returncode}")
         finally:
-            _kill(self._process)
+            kill_with_children(self._process)  # such as W&B's service
             self._calls.put(None)
             for thread in self._threads:
                 thread.join()
@@ -132,14 +130,4 @@ def _ends_within(process: subprocess.Popen[str], seconds: float) -> bool:
             time.sleep(0.05)
         return process.poll() is not None
     finally:
-        _kill(process)
-
-
-def _kill(process: subprocess.Popen[str]) -> None:
-    """With its children, such as W&B's service."""
-    if process.poll() is None:
-        for child in psutil.Process(process.pid).children(recursive=True):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                child.kill()
-        process.kill()
-        process.wait()
+        kill_with_children(process)

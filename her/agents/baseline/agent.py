@@ -25,6 +25,7 @@ from her.networks.normaliser import Normaliser
 from her.policies.loading import load_policy
 from her.policies.observations import Observations
 from her.policies.plain_policy import PlainPolicy
+from her.policies.policy import Layers
 from her.replay.chunks import chunks, unpack
 from her.replay.rows import Columns
 from her.replay.steps import StepReplay
@@ -97,7 +98,8 @@ class BaselineAgent(Agent):
     def updates_due(self, settings: ReplaySettings) -> int:
         if self.task.recorded:
             return self.steps - self.steps_before
-        return settings.updates_due(self.steps_before, self.steps, self.context.collectors)
+        period = settings.update_every * self.context.collectors  # the steps are summed over the ranks that play
+        return max(self.steps // period - max(self.steps_before, settings.warm_up) // period, 0)
 
     def mlp(self, inputs: int, outputs: int, last_scale: float = 1.0) -> Mlp:
         mlp = Mlp([inputs, *self._network_settings.hidden, outputs], self.weights_rng)
@@ -129,6 +131,9 @@ class BaselineAgent(Agent):
             mean[self._one_hot] = 0
             std[self._one_hot] = 1
         return mean, std
+
+    def plain_policy(self, layers: Layers, **options: Any) -> PlainPolicy:
+        return PlainPolicy(self.task.observation_spec, self.task.action_spec, *self.mean_and_std(), layers, **options)
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, dtype=torch.float32, device=self.context.device)

@@ -42,11 +42,6 @@ class ReplaySettings(NetworkSettings):
     target_every: int = setting(1, "updates between moves of the targets", low=1)
     polyak: float = setting(0.99, "share of the targets that a move keeps; 0 is a hard copy", low=0, high=1)
 
-    def updates_due(self, before: int, after: int, ranks: int) -> int:
-        """For the steps from `before` to `after`, summed over the ranks that play."""
-        period = self.update_every * ranks
-        return max(after // period - max(before, self.warm_up) // period, 0)
-
 
 @dataclass(frozen=True)
 class EpsilonSettings(ReplaySettings):

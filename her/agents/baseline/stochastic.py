@@ -1,4 +1,4 @@
-"""The categorical or normal policy of ppo and reinforce."""
+"""What ppo and reinforce share: a categorical or normal policy, which learns from its own latest episodes."""
 
 import math
 
@@ -7,7 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from her.agents.baseline.agent import BaselineAgent
+from her.agents.baseline.settings import NetworkSettings
+from her.engine.context import Context
 from her.envs.rollout import Episode
+from her.envs.task import Task
+from her.formats.storage import State
 from her.policies.observations import Observations
 from her.policies.plain_policy import PlainPolicy
 
@@ -32,20 +36,32 @@ class StochasticActor(nn.Module):
         logs = -0.5 * ((actions - outputs) / self.log_std.exp()).square().sum(1) - constant
         return logs, constant + 0.5 * len(self.log_std)
 
-    def explore(self, agent: BaselineAgent, rng: np.random.Generator, horizon: int | None = None) -> list[Episode]:
-        policy = agent.policy
-        std = self.log_std.detach().exp().cpu().numpy()
+
+class OnPolicyAgent(BaselineAgent):
+    NEEDS_OWN_EPISODES = "it learns only from its latest policy's episodes"
+    cap: int | None = None  # on a training episode's steps
+
+    def __init__(self, settings: NetworkSettings, task: Task, context: Context, saved: State | None) -> None:
+        super().__init__(settings, task, context, saved)
+        self.actor = StochasticActor(self)
+        self.network = self.actor.mlp
+        self.actor_optimiser = self.optimiser("actor", [self.actor])
+
+    def snapshot(self) -> PlainPolicy:
+        """It takes the most likely action."""
+        return self.plain_policy(self.actor.mlp.arrays())
+
+    def explore(self, rng: np.random.Generator) -> list[Episode]:
+        policy = self.policy
+        std = self.actor.log_std.detach().exp().cpu().numpy()
 
         def choose(observations: Observations) -> np.ndarray:
             outputs = policy.outputs(policy.inputs(observations))
-            if self.discrete:
+            if self.actor.discrete:
                 return (outputs + rng.gumbel(size=outputs.shape)).argmax(1)
             return outputs + std * rng.standard_normal(outputs.shape, np.float32)
 
-        return agent.play(lambda: choose, policy.action_spec.to_task_units, horizon=horizon)
+        return self.play(lambda: choose, policy.action_spec.to_task_units, horizon=self.cap)
 
-    def policy(self, agent: BaselineAgent) -> PlainPolicy:
-        """It takes the most likely action."""
-        return PlainPolicy(
-            agent.task.observation_spec, agent.task.action_spec, *agent.mean_and_std(), self.mlp.arrays()
-        )
+    def store(self, packed: list[Episode]) -> None:
+        self.episodes = packed
