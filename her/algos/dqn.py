@@ -111,12 +111,10 @@ class DqnSettings(EpsilonSettings):
         return episode.ends | (np.diff(lives, prepend=lives[0]) < 0)
 
     def epsilon(self, steps: int) -> float:
+        if steps < self.warm_up and not self.init_from:
+            return 1.0
         decay = schedules.linear if self.epsilon_decay == "linear" else schedules.exponential
-        return (
-            1.0
-            if steps < self.warm_up and not self.init_from
-            else decay(self.epsilon_start, self.epsilon_end, self.epsilon_steps, steps)
-        )
+        return decay(self.epsilon_start, self.epsilon_end, self.epsilon_steps, steps)
 
 
 class Dqn(BaselineAgent):

@@ -136,22 +136,16 @@ class Hdqn(BaselineAgent):
             visited=self.visited,
         )
 
-    def epsilons(self) -> tuple[float, float]:
-        """The controller's and the meta-controller's."""
-        settings = self.settings
-        starts = (settings.warm_up, settings.epsilon_steps), (self.meta_start, settings.meta_epsilon_steps)
-        controller, meta = (
-            1.0
-            if self.steps < start
-            else linear(settings.epsilon_start, settings.epsilon_end, span, self.steps - start)
-            for start, span in starts
-        )
-        return controller, meta
+    def epsilon(self, start: int, span: int) -> float:
+        """The share of random choices, which falls over `span` steps from `start`."""
+        first, last = self.settings.epsilon_start, self.settings.epsilon_end
+        return 1.0 if self.steps < start else linear(first, last, span, self.steps - start)
 
     def explore(self, rng: np.random.Generator) -> list[Episode]:
         settings = self.settings
         policy = self.policy
-        epsilon, meta_epsilon = self.epsilons()
+        epsilon = self.epsilon(settings.warm_up, settings.epsilon_steps)
+        meta_epsilon = self.epsilon(self.meta_start, settings.meta_epsilon_steps)
         self.report(epsilon=epsilon, meta_epsilon=meta_epsilon)
         all_attempts: list[list[Attempt]] = []
 

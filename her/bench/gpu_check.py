@@ -33,6 +33,7 @@ class Check:
         self._steps = steps
         self._folder = folder
         self._log = folder / "messages.txt"  # of the latest training job
+        self._ranks = max(len(usable_cores()), 2)
         self._deadline = time.monotonic() + _SECONDS
 
     def agreement(self) -> dict[str, Any]:
@@ -64,7 +65,7 @@ class Check:
 
     def _start(self, out: Path, graphs: bool) -> subprocess.Popen[bytes]:
         # As many samples for each step as the default has, in larger batches.
-        players = self._ranks() - 1
+        players = self._ranks - 1
         episodes = max(8 // players, 1)
         flags = {"env": "FetchPush-v4", "out": out, "device": self._device, "cuda_graphs": graphs, "learners": 1}
         flags |= {
@@ -77,12 +78,9 @@ class Check:
         return self._launch(*(f"--{name}={value}" for name, value in flags.items()))
 
     def _launch(self, *flags: str) -> subprocess.Popen[bytes]:
-        command = [*mpirun(self._ranks()), sys.executable, "-m", "her", "train", *flags]
+        command = [*mpirun(self._ranks), sys.executable, "-m", "her", "train", *flags]
         with self._log.open("wb") as log:
             return subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=log)
-
-    def _ranks(self) -> int:
-        return max(len(usable_cores()), 2)
 
     def _finish(self, job: subprocess.Popen[bytes]) -> None:
         try:

@@ -82,8 +82,7 @@ def _dispatch(arguments: list[str]) -> int:
     if arguments[0] not in COMMANDS and not arguments[0].startswith("-"):
         raise InputError(f"There is no command {arguments[0]}.{suggestion(arguments[0], COMMANDS)} See `her --help`.")
     # Only the first word is read here: a command adds its flags once its module is imported.
-    options = top.parse_args(arguments[:1]) if arguments[0] not in COMMANDS else None
-    if options and options.version:
+    if arguments[0] not in COMMANDS and top.parse_args(arguments[:1]).version:
         print("her", importlib.import_module("her").__version__)
         return 0
     return importlib.import_module(f"her.cli.{arguments[0]}").main(parsers[arguments[0]], arguments[1:]) or 0

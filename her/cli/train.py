@@ -2,7 +2,6 @@ import argparse
 import contextlib
 import re
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +21,10 @@ _USAGE = "[mpirun -n N] her train (--env ID | --dataset ID | --resume DIR) [--ou
 _COMMON = ("steps", "seed", "algo", "env_kwargs", "wrapper", "eval_every", "stop_at_success", "device")
 
 
-def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
-    train_with(lambda: config_from(parser, arguments))
-
-
-def train_with(read_flags: Callable[[], Config]) -> None:
+def main(parser: argparse.ArgumentParser, arguments: list[str], usage: str = _USAGE) -> None:
     def read() -> Config | None:
         with contextlib.suppress(SystemExit):  # as after --help
-            return read_flags()
+            return config_from(parser, arguments, usage)
         return None
 
     ranks = world()

@@ -62,11 +62,7 @@ def band(runs: Sequence[Record], x_name: str, y_name: str) -> tuple[np.ndarray, 
     if len(series) > 1 and len(xs) > _MOST_POINTS:
         xs = xs[np.linspace(0, len(xs) - 1, _MOST_POINTS).round().astype(int)]
     lines = [np.interp(xs, x, y, left=np.nan, right=y[-1] if finished else np.nan) for x, y, finished in series]
-    ys = np.sort(lines, axis=0)  # NaN comes last
-    last = (~np.isnan(ys)).sum(0) - 1
-    columns = np.arange(len(xs))
-    median = (ys[last // 2, columns] + ys[(last + 1) // 2, columns]) / 2
-    return xs, np.stack([ys[0], median, ys[last, columns]])
+    return xs, np.stack([np.nanmin(lines, 0), np.nanmedian(lines, 0), np.nanmax(lines, 0)])
 
 
 def _points(run: Record, x_name: str, y_name: str) -> np.ndarray:

@@ -105,7 +105,9 @@ class Runner:
         """Returns why it failed, if it did."""
         cores = self._free_cores.get()
         try:
-            self._wait_for_folder(job)
+            # A run may outlive a sweep that was killed.
+            while job.folder.exists() and RunFolder.in_use(job.folder) and not self._stop:
+                time.sleep(0.5)
             place = f"--resume={job.folder}" if job.started else f"--out={job.folder}"
             flags = [*job.flags, f"--steps={job.steps}", "--progress=plain", place]
             if job.steps_done() < job.steps:
@@ -117,11 +119,6 @@ class Runner:
         finally:
             self._free_cores.put(cores)
         return None
-
-    def _wait_for_folder(self, job: Job) -> None:
-        """A run may outlive a sweep that was killed."""
-        while job.folder.exists() and RunFolder.in_use(job.folder) and not self._stop:
-            time.sleep(0.5)
 
     def _evaluate(self, job: Job, cores: list[int]) -> None:
         options = [f"--episodes={self._final_episodes}", f"--seed={FINAL_SEED}", "--json", *job.code_flags]
