@@ -1,5 +1,7 @@
 """Fetch and Hand: the upstream fixes, the batched simulator and the rewards used in relabelling."""
 
+import functools
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -168,6 +170,20 @@ def test_a_wrapped_or_changed_task_takes_the_stock_path(monkeypatch):
 def test_a_patched_reward_is_the_one_used_in_relabelling(monkeypatch):
     reach = type(her.make_env("FetchReach-v4").unwrapped)
     monkeypatch.setattr(reach, "compute_reward", lambda self, a, g, info: (np.linalg.norm(a - g, axis=-1) < 0.05) * 3.0)
+    rewards, _ = agent_for("FetchReach-v4").reward_function(torch.zeros(1, 3), torch.zeros(1, 3), [])
+    assert rewards.tolist() == [3]
+
+
+def test_a_patch_that_keeps_the_methods_name_and_acts_only_at_the_goal_is_used_too(monkeypatch):
+    reach = type(her.make_env("FetchReach-v4").unwrapped)
+    original = reach.compute_reward
+
+    @functools.wraps(original)
+    def with_bonus(self, achieved, goal, info):
+        reward = original(self, achieved, goal, info)
+        return reward + 3 * (reward == 0)
+
+    monkeypatch.setattr(reach, "compute_reward", with_bonus)
     rewards, _ = agent_for("FetchReach-v4").reward_function(torch.zeros(1, 3), torch.zeros(1, 3), [])
     assert rewards.tolist() == [3]
 

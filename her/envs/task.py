@@ -22,6 +22,7 @@ from her.policies.observations import Observations, ObservationSpec
 from her.robots.camera import Camera
 from her.robots.ids import robot_in
 
+# Their tasks are small, and share nothing. They are listed, not measured, since the width decides a run's episodes.
 _LIGHT_PACKAGES = ("her.tasks", "gymnasium.envs.classic_control", "gymnasium.envs.toy_text", "mpe2")
 _LIGHT_WIDTH = 16
 _STOCK_WIDTH = 8  # few, because each may hold a whole model in memory

@@ -47,7 +47,11 @@ class Robot:
     def is_plain(self, name: str, kwargs: dict[str, Any]) -> bool:
         """Whether this name and these arguments give the unmodified task, which `scores` and the simulator copy."""
         methods = self.env.compute_reward, self.env._is_success
-        unpatched = all(method.__module__.startswith("gymnasium_robotics.") for method in methods)
+        # No trial can rule a patch out, since it may act at only a few goals. functools.wraps copies `__module__`.
+        unpatched = all(
+            method.__module__.startswith("gymnasium_robotics.") and not hasattr(method, "__wrapped__")
+            for method in methods
+        )
         return unpatched and name.rpartition(":")[2] == self.id and not kwargs
 
     def simulator(self) -> BatchedEnv:
