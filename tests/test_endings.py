@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import her
 from her.agents.hindsight.returns import Returns
 from her.engine.comm import Communicator
+from her.formats.config_file import read_config
 
 QUICK = {"hidden_size": 64, "hidden_layers": 2, "eval_every": 10**6, "eval_episodes": 50, "device": "cpu"}
 
@@ -126,7 +127,19 @@ def test_updates_follow_the_steps_really_taken(env, limit, tmp_path):
 
 
 @pytest.mark.learns
-@pytest.mark.parametrize("fine", [0, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "fine", [0, 1000, pytest.param(100, marks=pytest.mark.slow), pytest.param(1e9, marks=pytest.mark.slow)]
+)
 def test_the_goal_is_reached_and_not_the_cliff(fine, tmp_path):
-    steps = 12_000 if fine else 3000
+    steps = 6000 if fine else 3000
     assert train("habits:Falls-v0", tmp_path, QUICK, steps=steps, env_kwargs={"fine": fine}).success_rate >= 0.9
+
+
+@pytest.mark.parametrize("fine", [5, 1000])
+def test_a_fine_counts_for_at_most_twice_the_cost_of_missing_for_ever(fine, tmp_path):
+    train("habits:Falls-v0", tmp_path, steps=300, eval_episodes=1, env_kwargs={"fine": fine})
+    lowest = read_config(tmp_path / "config.toml")["lowest_reward"]
+    assert lowest == -1 - 2 * 10  # the discount of 0.9 looks ten steps ahead
+    assert min(final_rewards(played("Falls", kwargs={"fine": fine}, noise=3, lowest_reward=lowest))) == (
+        -10 if fine == 5 else -21
+    )

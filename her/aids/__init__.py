@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from her.agents.hindsight.aid import Aid
+from her.aids.angles import Angles
 from her.aids.effector import Effector
+from her.aids.fines import Fines
 from her.aids.frontier import Frontier
 from her.aids.goal_bonus import GoalBonus
 from her.aids.goal_noise import GoalNoise
@@ -26,8 +28,8 @@ from her.user_code import plugins
 
 # In the order in which they act, and in which their inputs stand. A stored network depends on that order.
 BUILT_IN: tuple[type[Aid], ...] = (
-    *(ShownState, ShownGoal, Turns, Effector, StagedGoals, Memory, Frontier, WaypointMap, GoalNoise, Moved),
-    *(Holding, Strokes, GoalBonus, Mirror, ReachFirst, LearntEffector, GoalWatch),
+    *(ShownState, ShownGoal, Turns, Effector, Angles, Fines, StagedGoals, Memory, Frontier, WaypointMap, GoalNoise),
+    *(Moved, Holding, Strokes, GoalBonus, Mirror, ReachFirst, LearntEffector, GoalWatch),
 )
 
 

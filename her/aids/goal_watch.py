@@ -23,11 +23,11 @@ class GoalWatch(Aid):
         self.outside = 0.0  # recent episodes whose goal lay outside that range
 
     def observe(self, episodes: Sequence[Episode]) -> dict[str, float] | None:
-        entries = self.setup.goal.entries
-        length = self.setup.settings.length_scale
-        paths = [flat(episode, "achieved_goal")[:, entries or slice(None)] for episode in episodes]
-        goals = [flat(episode, "desired_goal")[0, entries] for episode in episodes]
-        extremes = [pick(path[:, : len(entries)], 0) for path in paths for pick in (np.min, np.max)]
+        goal, length = self.setup.goal, self.setup.settings.length_scale
+        paths = [flat(episode, "achieved_goal") for episode in episodes]
+        goals = [goal.counted(flat(episode, "desired_goal")[:1, : goal.size])[0] for episode in episodes]
+        extremes = [pick(goal.counted(path[:, : goal.size]), 0) for path in paths for pick in (np.min, np.max)]
+        paths = list(map(goal.counted, paths))
         own = sum(map(len, episodes)), sum(travel(path) > length for path in paths), goals, extremes
         steps, moved, all_goals, all_extremes = zip(*self.setup.world.allgather(own), strict=True)
         if not (goals := list(itertools.chain(*all_goals))):

@@ -38,10 +38,8 @@ class LearntEffector(ReachFirst):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        columns = setup.columns
-        self._observation, self._goal, self._actions = (
-            span.stop - span.start for span in (columns.observation, columns.achieved, columns.action)
-        )
+        self._observation, self._actions = setup.columns.observation.stop, setup.task.action_spec.size
+        self._goal = setup.goal.point_size
         self.inputs = self._actions + 1
         # Sums of outer products, of [change, action] and of [1, achieved goal, observation].
         self.steps = np.zeros((self._observation + self._actions,) * 2)
@@ -67,7 +65,7 @@ class LearntEffector(ReachFirst):
         touches = np.zeros_like(self.contacts)
         for episode in episodes:
             seen = flat(episode, "observation")
-            achieved = flat(episode, "achieved_goal")
+            achieved = self.setup.goal.as_point(flat(episode, "achieved_goal"))
             total = np.cumsum(episode.actions.reshape(len(episode), -1), 0, np.float64)
             total = np.pad(total, [(1 + self.setup.settings.past_actions, 0), (0, 0)])[: len(seen)]
             both = np.concatenate([seen, total], 1)

@@ -63,7 +63,7 @@ class Moved(Aid):
     def travel(self, observations: np.ndarray, achieved: np.ndarray) -> np.ndarray:
         """How far an episode's achieved goal got from its start, along each entry."""
         goal, length = self.setup.goal, self.setup.settings.length_scale
-        furthest = np.abs(achieved - achieved[0]).max(0)[goal.entries]
+        furthest = np.abs(goal.counted(achieved) - goal.counted(achieved[:1])).max(0)
         if goal.parts > 1:
             # Such an episode is several tasks long, so each step is judged by its own stretch of it.
             time = np.arange(len(achieved) - 1)[:, None]

@@ -68,12 +68,16 @@ class ReachFirst(Aid):
         """The position at which the effector touches the object."""
         return achieved[:, : len(self._columns)]
 
+    def _object(self, achieved: Any, desired: Any) -> Any:
+        goal = self.setup.goal
+        return self.target(goal.as_point(goal.attended(achieved, desired)[0]))
+
     def guide(self, inputs: np.ndarray, moment: Moment, rng: np.random.Generator) -> None:
         """Points some of the effectors that are far from their object at it."""
-        position = self.position(moment.flat("observation"))
-        point = self.target(self.setup.goal.attended(moment.flat("achieved_goal"), moment.flat("desired_goal"))[0])
+        position, achieved = self.position(moment.flat("observation")), moment.flat("achieved_goal")
+        point = self._object(achieved, moment.flat("desired_goal"))
         guided = (np.linalg.norm(point - position, axis=1) > self.far) & (rng.random(len(inputs)) < _GUIDED_SHARE)
-        for span, values, _ in self._aimed(point - position, point - position):
+        for span, values, _ in self._aimed(*[self.setup.goal.into_frame(achieved, point - position)] * 2):
             inputs[guided, span] = values[guided] if np.ndim(values) else values
 
     def own_samples(self, store: ReplayBuffer, count: int, rng: np.random.Generator) -> Samples:
@@ -84,9 +88,11 @@ class ReachFirst(Aid):
         after = store.read(draw.row + 1)
         later = self.position(store.read(draw.row + rng.integers(1, draw.ahead + 1), columns.observation))
         in_hindsight = store.to_device(rng.random((count, 1)) < _HINDSIGHT_SHARE)
-        place, _ = self.setup.goal.attended(now[:, columns.achieved], now[:, columns.desired])
-        point = torch.where(in_hindsight, later, self.target(place))
-        offset, next_offset = (point - self.position(rows[:, columns.observation]) for rows in (now, after))
+        point = torch.where(in_hindsight, later, self._object(now[:, columns.achieved], now[:, columns.desired]))
+        offset, next_offset = (
+            self.setup.goal.into_frame(rows[:, columns.achieved], point - self.position(rows[:, columns.observation]))
+            for rows in (now, after)
+        )
         missed = next_offset.norm(dim=1) > _ARRIVED * self.unit
         never = torch.zeros_like(missed)
         inputs = self._aimed(offset, next_offset)

@@ -129,6 +129,6 @@ class ShownGoal(Aid):
 
     @classmethod
     def policy_inputs(cls, settings: Settings, task: Task) -> list[Input]:
-        size = settings.goal_kind(task).part_size
+        size = settings.goal_kind(task).point_size
         inputs: list[Input] = [Goal(size)] if settings.goal_input in ("none", "difference", "pose") else []
         return inputs + [Offset(size, settings.near_distance)] * (settings.goal_input in ("difference", "relative"))

@@ -46,7 +46,7 @@ class Strokes(Aid):
         return replay.derived(self._of_episode, steps)[..., 1].astype(np.int64)
 
     def _of_episode(self, observations: np.ndarray, achieved: np.ndarray) -> np.ndarray:
-        settings = self.setup.settings
+        settings, achieved = self.setup.settings, self.setup.goal.as_point(achieved)
         offsets = from_effector(observations[:-1], settings.effector_columns, achieved[:-1])
         near = lengths(offsets) <= settings.coast_distance
         moving = lengths(np.diff(achieved, axis=0)) > settings.rest_tolerance

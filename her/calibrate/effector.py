@@ -47,7 +47,7 @@ class EffectorSearch:
         return [one for other in in_turn for one in (in_turn[0], other)]
 
     def trial(
-        self, candidate: Candidate, rng: np.random.Generator, entry: int = 0
+        self, candidate: Candidate, rng: np.random.Generator, entry: int = 0, skipped: Sequence[int] = ()
     ) -> Callable[[Observations], np.ndarray]:
         """Chooses one episode's actions, which drive these columns to the object that starts at the goal's `entry`."""
         actions = [episode.actions.reshape(len(episode), -1).astype(np.float64) for episode in self._episodes]
@@ -59,7 +59,7 @@ class EffectorSearch:
         def choose(observations: Observations) -> np.ndarray:
             position = observations["observation"].reshape(1, -1)[:, candidate]
             position = position + sum(action @ response for action in taken[::-1][: self._delay])
-            target = observations["achieved_goal"].reshape(1, -1)[:, entry : entry + len(candidate)]
+            target = np.delete(observations["achieved_goal"], skipped)[None, entry : entry + len(candidate)]
             action = (target - position) @ steering * (len(taken) >= _SETTLING_STEPS)
             action /= max(np.abs(action).max(), 1)
             # The noise keeps it from resting on top of the object.
@@ -112,6 +112,14 @@ class EffectorSearch:
         arrivals = sum(np.median(own[len(own) // 2 :]) < _NEAR * usual for own in gaps)
         plausible = _in_order(likeliest) and usual < 2 * self._goal_distance
         return likeliest if plausible and arrivals >= _FEWEST_CONTACTS else None
+
+    def object_size(self, effector: Candidate, episodes: Sequence[Episode]) -> float | None:
+        """The effector's usual distance from the object's centre when that begins to move."""
+        gaps = [
+            _gaps(effector, flat(one, "observation"), flat(one, "achieved_goal"))[row]
+            for one, row in self._contacts(episodes)
+        ]
+        return float(np.median(gaps)) if gaps else None
 
     def _contacts(self, episodes: Sequence[Episode]) -> list[tuple[Episode, int]]:
         """Of the goal's first position, since its later entries may be other objects."""

@@ -6,19 +6,21 @@ touched, and further cycles steer each likely effector to it, until contacts tel
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from her.calibrate import leaks, motion, objects, scale
+from her.calibrate import angles, leaks, motion, objects, scale
 from her.calibrate.effector import Candidate, EffectorSearch
 from her.calibrate.response import Response, measure_response
 from her.engine.context import Context
 from her.engine.seeding import Purpose, episode_seeds, stream
 from her.envs.rollout import Episode, Lockstep, held_random, play
 from her.envs.task import Task
+from her.goals.angled import Angled
 from her.policies.observations import Observations
 
 _STEPS_FOR_EACH_ACTION = 90  # enough to fit the longest delay
@@ -47,6 +49,7 @@ class Measurements:
     goal_distance: float
     length_scale: float
     reward: scale.RewardShape
+    usual_reward: float  # a quarter of the steps earn more, so no fine is in it
     ignored_entries: list[int]  # of the goal
     noise: float  # the largest standard deviation among the goal's other entries
     rest_tolerance: float
@@ -56,6 +59,7 @@ class Measurements:
     horizon: int
     has_images: bool
     steps_to_goal: float  # at the speed of random actions, and at most the horizon
+    angle: angles.Angle | None = None  # if the goal holds one. The lengths above are those of its other entries.
     effector: Candidate | None = None
     gentle_speed: float = 0.0  # for far goals: under random actions in a GENTLE share of the range, against full ones
     objects: Objects | None = None  # if the goal has several
@@ -64,7 +68,7 @@ class Measurements:
     @property
     def has_far_goals(self) -> bool:
         """Only where the robot itself is the goal, and every entry counts, can a map of achieved goals guide it."""
-        plain = not (self.has_object or self.ignored_entries or self.objects)
+        plain = not (self.has_object or self.ignored_entries or self.objects or self.angle)
         return plain and min(self.steps_to_goal, self.horizon / 2) > _FAR_STEPS
 
     @property
@@ -81,6 +85,7 @@ class Probe:
         self._context = context
         self._episodes_per_cycle = episodes_per_cycle
         self._seen: list[Episode] = []
+        self._angle: list[int] = []  # the entries of the goal that the search for an effector leaves out
         self._still_steps = min(_STILL_STEPS, task.horizon // 2)
 
     def run(self, known: dict[str, Any]) -> Measurements:
@@ -91,9 +96,12 @@ class Probe:
         if found.has_object and self._play_randomly(_RANDOM_STEPS, _RANDOM_EPISODES):
             found = self._context.world.on_rank_0(self._measure)
         if found.has_object:
-            search = EffectorSearch(list(self._seen), found.rest_tolerance, found.goal_distance, found.response.delay)
+            self._angle = found.angle.entries if found.angle else []
+            search = EffectorSearch(self._placed(), found.rest_tolerance, found.goal_distance, found.response.delay)
             found = replace(found, effector=self._find_effector(search))
-            if found.threshold and goal_parts is None:
+            if found.angle and found.effector:
+                found = self._context.world.on_rank_0(lambda: self._with_size(search, found))
+            elif found.threshold and goal_parts is None:
                 goal_parts = self._count_objects(search, found)
         if found.has_far_goals and not self._out_of_steps():
             found = replace(found, gentle_speed=self._gentle_speed())
@@ -106,6 +114,17 @@ class Probe:
         """This rank's episodes of each cycle, with their actions in units of that share of the range."""
         return [[replace(one, actions=one.actions / action_range) for one in cycle] for cycle in self.cycles]
 
+    def _placed(self) -> list[Episode]:
+        return angles.without(self._seen, self._angle)
+
+    def _with_size(self, search: EffectorSearch, found: Measurements) -> Measurements:
+        """An object that must be turned is pushed at its rim, so its size matters, and not the threshold."""
+        assert found.angle and found.effector
+        size = scale.rounded(search.object_size(found.effector, self._placed()) or found.length_scale)
+        goal = Angled(math.prod(self._task.shapes["desired_goal"]), found.ignored_entries, *found.angle[:2])
+        angle = angles.with_frame(found.angle, self._seen, found.effector, found.response.delay, goal)
+        return replace(found, length_scale=size, angle=angle._replace(radius=size, of_object=True))
+
     def _gentle_speed(self) -> float:
         before = len(self._seen)
         self._play_cycle(functools.partial(self._random_episodes, share=GENTLE))
@@ -116,10 +135,14 @@ class Probe:
         task = self._task
         seen = self._seen
         ignored = scale.ignored_entries(task, seen)
-        distance = scale.goal_distance(seen, ignored)
-        threshold = scale.success_threshold(task, seen[0], distance)
+        angle = angles.find_angle(task, seen, ignored)
+        # A goal that is only an angle has no lengths to set that against, and is learnt as it is.
+        angle = angle if angle and len({*angle.entries, *ignored}) < math.prod(task.shapes["desired_goal"]) else None
+        turning = angle.entries if angle else []
+        distance = scale.goal_distance(seen, ignored + turning)
+        threshold = scale.success_threshold(task, seen[0], distance, skipped=turning)
         length = scale.length_scale(threshold, distance)
-        paths = [np.delete(motion.flat(episode, "achieved_goal"), ignored, 1) for episode in seen]
+        paths = [np.delete(motion.flat(episode, "achieved_goal"), ignored + turning, 1) for episode in seen]
         noise = motion.sensor_noise(paths[0][: self._still_steps + 1], paths)
         tolerance = motion.rest_tolerance(noise, length)
         moving = [paths[0][min(self._still_steps, len(paths[0]) - 2) :], *paths[1:]]
@@ -129,6 +152,7 @@ class Probe:
             goal_distance=distance,
             length_scale=length,
             reward=scale.reward_shape(task, seen),
+            usual_reward=float(np.quantile(np.concatenate([episode.rewards for episode in seen]), 0.75)),
             ignored_entries=ignored,
             noise=float(noise.max()),
             rest_tolerance=scale.rounded(tolerance),
@@ -137,17 +161,18 @@ class Probe:
             goal_columns=leaks.goal_columns(seen, float(noise.max())),
             horizon=task.horizon,
             has_images=bool(task.observation_spec.images),
+            angle=angle and angle._replace(radius=scale.rounded(distance / 2)),
             steps_to_goal=min(distance / (motion.speed(moving) or 1e-30), task.horizon),
         )
 
     def _find_effector(self, search: EffectorSearch) -> Candidate | None:
         order = self._context.world.on_rank_0(search.trial_order)
         for _ in self._trials(search, [(candidate, 0) for candidate in order]):
-            if effector := self._context.world.on_rank_0(lambda: search.verdict(self._seen)):
+            if effector := self._context.world.on_rank_0(lambda: search.verdict(self._placed())):
                 return effector
         if order and self._out_of_steps():
             return order[0]
-        return self._context.world.on_rank_0(lambda: search.best_guess(self._seen))
+        return self._context.world.on_rank_0(lambda: search.best_guess(self._placed()))
 
     def _count_objects(self, search: EffectorSearch, found: Measurements) -> int:
         """Steers the effector to each further position that the goal may hold, and sees whether that moves alone."""
@@ -182,7 +207,7 @@ class Probe:
             episodes = []
             for number, seed in enumerate(seeds, first - first_episode):
                 candidate, entry = aims[number % len(aims)]
-                choose = search.trial(candidate, rng, entry)
+                choose = search.trial(candidate, rng, entry, self._angle)
                 episodes += play(task.envs, [seed], task.horizon, choose, task.action_spec.to_task_units)
             return episodes
 

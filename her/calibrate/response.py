@@ -30,7 +30,7 @@ def measure_response(episodes: Sequence[Episode]) -> Response:
     weights = len(changes) // _STEPS_FOR_EACH_WEIGHT
     deepest = min(LONGEST_DELAY, weights // (2 * actions[0].shape[1]) - 1, max(map(len, episodes)) - 1)
     lagged = [delayed(actions, lag) for lag in range(max(deepest, 0) + 1)]
-    driven = 1 - _unexplained(changes, lagged)
+    driven = 1 - unexplained(changes, lagged)
     columns = np.argsort(-driven, kind="stable")[: min(_MOST_COLUMNS, weights // 6)]
     targets = changes[:, columns[driven[columns] > _PREDICTABLE]]
     if deepest < 1 or not targets.size:
@@ -39,9 +39,9 @@ def measure_response(episodes: Sequence[Episode]) -> Response:
     now = np.concatenate([path[:-1, columns] for path in readings])
     before = delayed([np.diff(path[:, columns], axis=0) for path in readings], 1)
     # The last change stands in for a velocity, so that a robot's inertia is not taken for a delay.
-    errors = [_unexplained(targets, [now, before, *lagged[: lag + 1]]).mean() for lag in range(deepest + 1)]
+    errors = [unexplained(targets, [now, before, *lagged[: lag + 1]]).mean() for lag in range(deepest + 1)]
     delay = next(lag for lag, error in enumerate(errors) if error <= errors[-1] + _MATTERS)
-    without = _unexplained(targets, [now, *lagged[: delay + 1]]).mean()
+    without = unexplained(targets, [now, *lagged[: delay + 1]]).mean()
     return Response(driven[:width], delay, int(without > errors[delay] + _MATTERS))
 
 
@@ -50,7 +50,7 @@ def delayed(series: Sequence[np.ndarray], lag: int) -> np.ndarray:
     return np.concatenate([np.pad(rows, [(lag, 0), (0, 0)])[: len(rows)] for rows in series])
 
 
-def _unexplained(targets: np.ndarray, inputs: Sequence[np.ndarray]) -> np.ndarray:
+def unexplained(targets: np.ndarray, inputs: Sequence[np.ndarray]) -> np.ndarray:
     """The share of each column's variance that a linear fit leaves, allowing for what it explains by chance."""
     x, y = (_standardised(rows) for rows in (np.concatenate(inputs, 1), targets))
     weights, _, rank, _ = np.linalg.lstsq(x, y, rcond=1e-4)

@@ -61,10 +61,20 @@ def ignored_entries(task: Task, episodes: Sequence[Episode]) -> list[int]:
     return []
 
 
-def success_threshold(task: Task, episode: Episode, distance: float, parts: int = 1) -> float | None:
+def rewards_around(task: Task, episode: Episode, moves: np.ndarray) -> np.ndarray:
+    """For the goals that lie these moves [n, goal] from the episode's last achieved one, or NaN if that fails."""
+    achieved = flat(episode, "achieved_goal")[-1]
+    with _asking():
+        return _rewards(TaskReward(task), episode, achieved + 0 * moves, achieved + moves)
+    return np.full(len(moves), np.nan)
+
+
+def success_threshold(
+    task: Task, episode: Episode, distance: float, parts: int = 1, skipped: Sequence[int] = ()
+) -> float | None:
     """How far a goal can move along its strictest axis before the reward changes. A dense reward has none.
 
-    A goal's `parts` all move at once.
+    A goal's `parts` all move at once. The `skipped` entries are no lengths.
     """
     achieved = flat(episode, "achieved_goal")[-1]
     reward_function = TaskReward(task)
@@ -76,7 +86,7 @@ def success_threshold(task: Task, episode: Episode, distance: float, parts: int 
     with _asking():
         perfect = reward(achieved)
         size = len(achieved) // parts
-        for axis in np.tile(np.eye(min(size, _MOST_ENTRIES), size), parts):
+        for axis in np.tile(np.delete(np.eye(min(size, _MOST_ENTRIES), size), skipped, 0), parts):
             inside = 1e-3 * distance
             outside = 10 * distance
             if reward(achieved + inside * axis) != perfect or reward(achieved + outside * axis) == perfect:

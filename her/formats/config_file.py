@@ -10,7 +10,7 @@ from her.errors import InputError
 from her.formats import limits, migrations, storage
 
 FILE_NAME = "config.toml"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 KEPT_TASK = "task/task.toml"
 LAYERS = {"user": "Given", "preset": "From the preset", "measured": "Measured on the task", "default": "Defaults"}
 

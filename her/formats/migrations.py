@@ -26,6 +26,7 @@ _ADDED_IN_3 = (
     | dict.fromkeys(("symmetry", "near_distance", "near_turn", "coast_distance", "ignored_goal_entries"), "off")
     | dict.fromkeys(("past_actions", "past_readings", "bonus_share", "reward_shift"), 0)
 )
+_ADDED_IN_4 = dict.fromkeys(("goal_angle", "frame_actions", "frame_hidden", "lowest_reward"), "off")
 _AGENT_KEYS = {
     "read_out.steps": "LearntEffector.steps",
     "read_out.contacts": "LearntEffector.contacts",
@@ -44,7 +45,8 @@ _HAND_BODY_COLUMNS = [51, 57]  # symmetry applied to the Hand alone, so policies
 
 def config(table: Table, version: int) -> Table:
     if table.keys() >= _OF_HINDSIGHT_RUN:
-        table = (_ADDED_IN_2 if version < 2 else {}) | (_ADDED_IN_3 if version < 3 else {}) | table
+        for since, added in ((4, _ADDED_IN_4), (3, _ADDED_IN_3), (2, _ADDED_IN_2)):
+            table = (added if version < since else {}) | table
     # A run that left out inputs keeps saying so. Its policy knows which, so it resumes, but it cannot be repeated.
     return _with_successors(table) | ({"all_inputs": False} if table.get("all_inputs") is False else {})
 

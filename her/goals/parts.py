@@ -36,16 +36,16 @@ class Parts(Point, stored_as="parts"):
     def with_attended(self, achieved: Any, desired: Any, goals: Any) -> Any:
         return self.only(self.chosen(achieved, desired), achieved, goals[:, None])
 
-    def shown(self, reading: Reading, past_readings: int = 0) -> Reading:
+    def shown(self, reading: Reading, past: Any = None) -> Reading:
         """Swaps the chosen object with the first, so that what is learnt on one object holds for all."""
         observation, achieved, desired, history = reading[:4]
         chosen = self.chosen(achieved, desired)
         own = np.reshape(self.columns, (self.parts, -1)).astype(int)
         in_goal = np.arange(self.size).reshape(self.parts, -1)
         achieved, desired = (self.split(_swapped(chosen, goals, in_goal)) for goals in (achieved, desired))
-        if past_readings:
-            in_reading, stride = np.hstack([own, self.observation_size + in_goal]), self.observation_size + self.size
-            in_history = np.hstack([in_reading + age * stride for age in range(past_readings)])
+        if past and past.past_readings:
+            in_reading = np.hstack([own, self.observation_size + in_goal])
+            in_history = np.hstack([in_reading + start for start in range(0, past.changes_width, past.reading_size)])
             history = _swapped(chosen, history, in_history)
         others = [achieved[:, part] for part in range(1, self.parts)]
         observation = _swapped(chosen, observation, own) if own.size else observation

@@ -37,6 +37,11 @@ class Point(Portable, stored_as="point"):
         return self.size // self.parts
 
     @property
+    def point_size(self) -> int:
+        """Of one part, once `as_point` has made it a point."""
+        return self.part_size
+
+    @property
     def entries(self) -> list[int]:
         """Those that the reward depends on."""
         return [entry for entry in range(self.size) if entry not in self.ignored]
@@ -44,6 +49,14 @@ class Point(Portable, stored_as="point"):
     def split(self, goals: Any) -> Any:
         """[n, parts, part_size]."""
         return goals.reshape(-1, self.parts, self.part_size)
+
+    def as_point(self, goals: Any) -> Any:
+        """The same goals in entries that are all lengths, with the object's position first."""
+        return goals
+
+    def counted(self, goals: Any) -> Any:
+        """Those of these entries that the reward depends on."""
+        return goals[:, self.entries] if self.ignored else goals
 
     def position(self, goals: Any) -> Any:
         """Where the object is. Any entries after the third describe something else."""
@@ -53,8 +66,7 @@ class Point(Portable, stored_as="point"):
         return desired - achieved
 
     def distance(self, achieved: Any, desired: Any) -> Any:
-        offsets = desired - achieved
-        return lengths(offsets[:, self.entries] if self.ignored else offsets)
+        return lengths(self.counted(desired) - self.counted(achieved))
 
     def near(self, achieved: Any, desired: Any, most: Any, least: Any = None) -> Any:
         """Goals in the same direction, whose distance lies within these bounds."""
@@ -71,8 +83,18 @@ class Point(Portable, stored_as="point"):
         """Whole goals, in which that part has these."""
         return goals
 
-    def shown(self, reading: Reading, past_readings: int = 0) -> Reading:
-        """What the networks' inputs are computed from. The history begins with that many changes of the reading."""
+    def into_frame(self, achieved: Any, vectors: Any) -> Any:
+        """Offsets between positions, as the networks see them. That is in the world's frame, for most kinds."""
+        return vectors
+
+    def actions_into_frame(self, achieved: Any, actions: Any) -> Any:
+        return actions
+
+    def actions_out_of_frame(self, achieved: Any, actions: Any) -> Any:
+        return actions
+
+    def shown(self, reading: Reading, past: Any = None) -> Reading:
+        """What the networks' inputs are computed from. `past` is the `History` that lays out the history."""
         if not self.ignored:
             return reading
         # Hindsight goals and real ones may differ in an ignored entry, so both show the achieved value there.
@@ -87,7 +109,17 @@ class Image(Point, stored_as="image"):
 
     size: int = 0
 
-    def shown(self, reading: Reading, past_readings: int = 0) -> Reading:
+    def into_frame(self, achieved: Any, vectors: Any) -> Any:
+        """Offsets between positions, as the networks see them. That is in the world's frame, for most kinds."""
+        return vectors
+
+    def actions_into_frame(self, achieved: Any, actions: Any) -> Any:
+        return actions
+
+    def actions_out_of_frame(self, achieved: Any, actions: Any) -> Any:
+        return actions
+
+    def shown(self, reading: Reading, past: Any = None) -> Reading:
         return reading._replace(achieved=reading.achieved[:, :0], desired=reading.desired[:, :0])
 
 

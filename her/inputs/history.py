@@ -7,7 +7,7 @@ import numpy as np
 
 from her.arrays import float32, library
 from her.goals.point import Reading
-from her.inputs.input import Input, Inputs
+from her.inputs.input import Input
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,10 @@ class History(Input, stored_as="history"):
     """
 
     reads = ("history",)
-    past_readings: int = 0
-    past_actions: int = 0
-    reading_size: int = 0
-    action_size: int = 0
+    past_readings: int
+    past_actions: int
+    reading_size: int
+    action_size: int
 
     @property
     def changes_width(self) -> int:
@@ -62,7 +62,3 @@ class History(Input, stored_as="history"):
         xp, width = library(history), self.changes_width
         parts = xp.ones_like(reading[:, :1]), reading, history[:, :width], float32(action), history[:, width:]
         return xp.concatenate(parts, axis=1)[:, : self.memory_size]
-
-
-def history_in(inputs: Inputs) -> History | None:
-    return next((item for item in inputs.items if isinstance(item, History)), None)

@@ -15,7 +15,6 @@ class Input(Portable):
     """A subclass is a frozen dataclass. Its fields are saved with the policy."""
 
     reads: ClassVar[Sequence[str]] = ()  # the fields of a `Reading` that `compute` uses
-    past_readings = 0  # that it has the policy remember; see `History`
 
     @property
     def units(self) -> Sequence[str]:
@@ -43,9 +42,14 @@ class Inputs(Portable, stored_as="inputs"):
         """The first inputs, which say nothing of the desired goal."""
         return sum(len(item.units) for item in self.items if "desired" not in item.reads)
 
+    @property
+    def history(self) -> Any:
+        """The `History` among them, if any."""
+        return next((item for item in self.items if item.stored_as == "history"), None)
+
     def compute(self, xp: Any, reading: Reading) -> Any:
         """[n, width], before normalisation."""
-        reading = self.goal.shown(reading, sum(item.past_readings for item in self.items))
+        reading = self.goal.shown(reading, self.history)
         parts = []
         for item in self.items:
             own = item.compute(xp, reading)

@@ -10,7 +10,7 @@ import numpy as np
 from her.arrays import float32, library
 from her.formats.storage import State
 from her.goals.point import GOAL_KEYS, Reading
-from her.inputs.history import History, history_in
+from her.inputs.history import History
 from her.inputs.input import Inputs
 from her.planners.planner import Planner
 from her.policies.actions import ActionSpec
@@ -44,7 +44,7 @@ class GoalPolicy(Policy):
 
     @functools.cached_property
     def history(self) -> History | None:
-        return history_in(self.inputs)
+        return self.inputs.history
 
     @property
     def memory_size(self) -> int:
@@ -84,7 +84,9 @@ class GoalPolicy(Policy):
         xp = library(inputs)
         if self.mode:
             inputs = xp.concatenate([inputs, xp.full_like(inputs[:, :1], self.mode)], axis=1)
-        return xp.tanh(self.outputs(inputs)[0])
+        return self.inputs.goal.actions_out_of_frame(
+            observations.get("achieved_goal"), xp.tanh(self.outputs(inputs)[0])
+        )
 
     def reading(self, observations: Observations) -> Any:
         """What the history is made of."""

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from her.envs import trials
 from her.envs.task import Task
+from her.goals.angled import Angled
 from her.goals.pose import Pose
 
 
@@ -25,7 +26,7 @@ PLAY = Need(lambda _, task: task.recorded, "a run on a dataset does not play")
 HINDSIGHT = Need(lambda settings, _: settings.relabel == "none", "relabel is none, and near goals come from hindsight")
 ONE_OBJECT = Need(lambda settings, task: settings.goal_kind(task).parts > 1, "its goal's objects are placed in turn")
 STRAIGHT_LINES = Need(
-    lambda settings, task: isinstance(settings.goal_kind(task), Pose),
+    lambda settings, task: isinstance(settings.goal_kind(task), Pose | Angled),
     "its goals hold a rotation, and the planners measure straight lines",
 )
 OF_PLANNERS = (NO_IMAGES, PLAY, STRAIGHT_LINES)

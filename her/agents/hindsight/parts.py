@@ -13,7 +13,6 @@ from her.engine.comm import Communicator
 from her.envs.task import Task
 from her.errors import InputError
 from her.formats.storage import State
-from her.inputs.history import history_in
 from her.inputs.input import Inputs
 from her.planners.planner import Planner
 from her.replay.rows import Columns
@@ -37,7 +36,7 @@ class Parts:
         width, state = len(self.inputs.units), self.inputs.state_size
         observation = math.prod(task.shapes["observation"])
         # An image takes one column, for the number of its frame.
-        self.columns = Columns(observation, goal.size or 1, actions, list(spec.images), history_in(self.inputs))
+        self.columns = Columns(observation, goal.size or 1, actions, list(spec.images), self.inputs.history)
 
         self.aids: list[Aid] = []
         self.aid_inputs = 0  # they follow the policy's

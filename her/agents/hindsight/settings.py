@@ -23,6 +23,10 @@ _DEMOS = (idle_if(lambda own: not own.demos, "there are no demos"),)
 _NO_EXPLORER = (idle_if(lambda own: own.explorer, "your explorer makes the noise"),)
 
 
+def usual_discount(horizon: int, parts: int = 1) -> float:
+    return round(min(max(1 - 1 / (_LOOK_AHEAD * horizon / parts), 0.9), 0.99), 4)
+
+
 def _kwargs(part: str, called: str = "") -> Any:
     need = idle_if(lambda own: not plugins.is_name(getattr(own, part)), f"there is no {called or part} of your own")
     return setting({}, f"keyword arguments for your own {called or part}", needs=(need,))
@@ -184,7 +188,7 @@ class HindsightSettings:
         # A fresh critic would undo a trained actor, so it first learns what that actor is worth.
         delay = (2000 if self.init_from else 0) if self.actor_delay is None else self.actor_delay
         shift = max((-(-sorted(spec.shapes[key])[-2] // 32) for key in spec.images), default=0)
-        discount = round(min(max(1 - 1 / (_LOOK_AHEAD * task.horizon / self.goal_kind(task).parts), 0.9), 0.99), 4)
+        discount = usual_discount(task.horizon, self.goal_kind(task).parts)
         return dataclasses.replace(
             self,
             actor_delay=delay,
