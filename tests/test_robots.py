@@ -150,7 +150,7 @@ def test_the_mirror_image_of_an_episode_is_what_mirrored_actions_give():
         return torch.tensor(np.array([[*o["observation"], *o["achieved_goal"], *goal, *action, -1, 0] for o in seen]))
 
     left, right = rows(1), rows(-1)
-    Mirror(Setup(None, task, None, columns, None)).reflect_(left)
+    Mirror(Setup(None, task, None, columns, None, None, ())).reflect_(left)
     np.testing.assert_allclose(left, right, atol=2e-3)
 
 
