@@ -14,7 +14,6 @@ from her.cli import main
 
 SERVO = '<position kp="60" dampratio="1"'
 JAW = '<position name="jaw" joint="left" kp="400"/>'
-WRIST = '<position name="wrist motor" joint="wrist"/>'
 RANDOM = {"mass": [0.2, 5], "friction": [0.2, 2], "gain": [0.5, 1.5]}
 
 
@@ -147,20 +146,6 @@ def test_success_is_judged_where_the_effector_really_is(tmp_path):
         seen, reward, _, _, info = env.step(np.zeros(3))
         assert info["is_success"] == reached
         assert reward == env.compute_reward(seen["achieved_goal"], goal, info) == reached - 1
-
-
-@pytest.mark.parametrize("changes", [(), (JAW, ""), (JAW, "", '"tip"', '"nib"')], ids=["gripper", "site", "neither"])
-def test_her_new_names_a_wrist_that_a_linkage_moves_and_its_remedy_works(changes, tmp_path, capsys):
-    level = "".join(f'<joint joint="{name}" coef="1"/>' for name in ("lift", "elbow", "wrist"))
-    level = f'<tendon><fixed name="level">{level}</fixed></tendon><equality><tendon tendon1="level"/>'
-    words = ["new", "reach", "--model", str(tmp_path / "arm.xml"), "--out", str(tmp_path / "new.toml")]
-    (tmp_path / "arm.xml").write_text(edited(ARM, *changes, WRIST, "", "<equality>", level))
-    assert main(words) == 2
-    error = capsys.readouterr().err
-    assert "The joint wrist" in error
-    assert "remove the equality that couples it" in error
-    (tmp_path / "arm.xml").write_text(edited(ARM, *changes))
-    assert main(words) == 0
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))], ids=["copy", "pickle"])

@@ -18,7 +18,6 @@ from small_arm import ARM, PUSH, SHORT, TETRAHEDRON, with_concave_finger, with_m
 import her
 from her.agents.hindsight.needs import lacking
 from her.algos import settings_class
-from her.arms.drafting.grasping import grasp_offset
 from her.cli import main
 from her.envs.source import Source
 from her.envs.task import Task
@@ -42,7 +41,7 @@ def test_her_new_finds_the_parts_and_keeps_an_existing_file(drafts, capsys):
     task = tomllib.loads((drafts / "pick.toml").read_text())
     assert (task["model"], task["effector"], task["gripper"], task["table"]) == ("arm.xml", "tip", "jaw", 0)
     assert task["object"][0]["goal"][1][2] > task["object"][0]["start"][1][2] + 0.05
-    assert grasp_offset(her.make_env(drafts / "pick.toml").unwrapped.scene) is not None
+    assert "A script carried one object to its goal" in (drafts / "pick.toml").read_text()
     assert main(["new", "pick", "--model", str(drafts / "arm.xml"), "--out", str(drafts / "pick.toml")]) == 2
     assert "exists already" in capsys.readouterr().err
 
@@ -301,7 +300,7 @@ def test_the_arm_starts_at_its_keyframe(tmp_path):
         ("goal = [[0.18, -0.06, 0.015], ", "goal = [", "two opposite corners"),
         ("goal = [[0.18, -0.06, 0.015]", "goal = [[0.18, -0.06, 0.1]", "needs a gripper"),
         ("goal = [[0.18, -0.06, 0.015], [0.26, 0.06, 0.015]]", 'on = "cube"', "cannot be on cube"),
-        ("table = 0.0", "format_version = 2", "newer release"),
+        ("table = 0.0", "format_version = 3", "newer release"),
         ("table = 0.0", "period = -1", "period = -1 cannot be used"),
         ('"arm.xml"', '"gone.xml"', "Cannot read the model"),
         ('<position name="pan motor"', '<motor name="pan motor"', "pan motor takes a force or a speed"),

@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from her.arms.drafting.draft import draft
+from her.arms.drafting.draft import Request, draft
 from her.arms.model.mjcf import simulating
 from her.engine.comm import Communicator
 from her.envs.lookup import make_env
@@ -11,10 +11,10 @@ from her.formats import storage
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument("kind", choices=["reach", "push", "pick", "stack"], help="what the arm is to do")
-    parser.add_argument("--model", type=Path, required=True, metavar="FILE.xml", help="the arm's MJCF file")
+    parser.add_argument("--model", type=Path, required=True, metavar="FILE", help="the arm's MJCF or URDF file")
     parser.add_argument("--out", type=Path, metavar="FILE.toml", help="a new file (default: push.toml, and so on)")
     parser.add_argument("--effector", metavar="NAME", help="a site or a body (default: found in the model)")
-    parser.add_argument("--gripper", metavar="NAME", help="an actuator (default: found in the model)")
+    parser.add_argument("--gripper", metavar="NAME", help="an actuator or a joint (default: found in the model)")
     parser.add_argument("--objects", type=int, choices=[2, 3, 4], help="to push or to stack (default: 1 and 2)")
     options = parser.parse_args(arguments)
     if options.objects and options.kind not in ("push", "stack"):
@@ -26,7 +26,8 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
         raise InputError(f"{out} exists already. Delete it, or choose another --out.")
     model = options.model.expanduser()
     with simulating(model):
-        text, choices = draft(options.kind, model, out, options.effector, options.gripper, options.objects)
+        request = Request(options.kind, model, options.effector, options.gripper, options.objects)
+        text, choices = draft(request, out, Communicator().note)
     with storage.drafted(out) as file:
         file.write_bytes(text.encode(errors="surrogateescape"))
         make_env(str(file)).close()  # a file that would not train is not left behind

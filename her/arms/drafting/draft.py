@@ -1,46 +1,34 @@
-"""Writes a task file for a bare model, with comments."""
+"""Drafts a task file for a published model, and proves it with a script before it is written."""
 
 import itertools
-import json
 import os
-import tomllib
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from her.arms.drafting import survey
-from her.arms.drafting.grasping import grasp_offset
-from her.arms.model.anatomy import Anatomy, extent, free_bodies, names, require_name
+from her.arms.drafting import scripts
+from her.arms.drafting.plan import LIFTS, Plan, fitting_size
+from her.arms.drafting.rig import Rig
+from her.arms.drafting.writing import written
+from her.arms.model.anatomy import extent, free_bodies, solid_geoms
 from her.arms.model.mjcf import Mjcf
-from her.arms.task.building import build_model
 from her.arms.task.scene import Scene
-from her.arms.task.task_file import FORMAT_VERSION, TaskFile
+from her.arms.task.task_file import TaskFile
 from her.errors import InputError
 
-_COMMENTS = {
-    "model": "MJCF, relative to this file",
-    "effector": "a site or a body",
-    "offset": "from it to the point that works on an object, in its own frame",
-    "gripper": "the actuator that opens and closes it",
-    "opening": "the share of its range that it may open; 0 keeps it closed",
-    "control": 'or "joints"',
-    "speed": "the most along each axis, in metres a second",
-    "joint_speed": "the most for each joint, in radians a second",
-    "period": "seconds between actions",
-    "horizon": "actions in an episode",
-    "tolerance": "success is being this near to the goal",
-    "table": "the height of a table that is added to the model",
-    "name": "a free body of the model; with a size, a box that is added to it",
-    "size": "its edge",
-    "start": "two opposite corners",
-    "on": "its goal is on top of that object",
-    "mass": "factors on the model's values",
-    "delay": "whole periods",
-    "noise": "standard deviation of a tracked position",
-}
-_RANDOMISE = {"mass": [0.5, 2.0], "friction": [0.5, 1.5], "gain": [0.8, 1.2], "delay": [0, 2], "noise": 0.002}
-_LARGEST_REGION = 0.3  # metres
+_EPISODES, _NEEDED = 16, 12
+_GAPS = (2.5, 2, 1.5)  # between the open fingers, in object sizes
+_SHIFTS = (-0.5, -0.25, 0, 0.25, 0.5)  # of the grasp point across the fingers, likewise
+
+
+class Request(NamedTuple):
+    kind: str
+    model: Path
+    effector: str | None = None
+    gripper: str | None = None
+    objects: int | None = None
 
 
 class Draft(NamedTuple):
@@ -48,91 +36,148 @@ class Draft(NamedTuple):
     choices: list[str]  # to tell the user
 
 
-def draft(
-    kind: str, model_path: Path, out: Path, effector: str | None, gripper: str | None, count: int | None
-) -> Draft:
-    """`count` is the number of objects."""
-    mjcf = Mjcf.read(model_path)
-    relative = Path(os.path.relpath(model_path.resolve(), out.resolve().parent)).as_posix()
-    model, keyframe, *_ = build_model(mjcf, TaskFile(model=str(model_path), effector=""))
-    if gripper:
-        require_name(gripper, names(model, "actuator"), "actuator")
-    gripper = gripper or survey.find_gripper(model)
-    lifts = kind in ("pick", "stack")
-    if lifts and not gripper:
-        raise InputError(f"{kind} needs a gripper. Name one of {', '.join(names(model, 'actuator'))} with --gripper.")
-    effector, offset = (effector, np.zeros(3)) if effector else survey.find_effector(model, gripper)
-    anatomy = Anatomy(model, effector, offset)
+def draft(request: Request, out: Path, progress: Callable[[str], None]) -> Draft:
+    kind = request.kind
+    count = request.objects or {"reach": 0, "stack": 2}.get(kind, 1)
+    progress(f"Reading {request.model} and measuring its arm.")
+    rig = Rig(Mjcf.read(request.model), str(request.model), request.effector, request.gripper)
+    _require_hand(rig, kind)
+    failures = []
+    for plan in _plans(rig, kind, count, progress):
+        rig.require_following(plan.tour())
+        if kind in LIFTS:
+            progress("Trying grasps.")
+            _search_grasp(plan)
+        progress(f"Playing {_EPISODES} episodes by script.")
+        outcome = _play(plan)
+        if outcome.solved.sum() >= _NEEDED:
+            break
+        progress(f"It solved {outcome.solved.sum()}, and {_NEEDED} are needed.")
+        failures.append(outcome)
+    else:
+        raise InputError(_refusal(rig, kind, max(failures, key=lambda one: one.solved.sum())))
+    # A slow arm gets longer episodes.
+    plan.horizon = max(plan.horizon, 25 * int(np.ceil(1.2 * np.median(outcome.periods[outcome.solved]) / 25)))
+    table = plan.table(kind, count)
+    table["model"] = Path(os.path.relpath(request.model.resolve(), out.resolve().parent)).as_posix()
+    job = {"reach": "reached its goal", "push": "pushed one object to its goal"}.get(
+        kind, "carried one object to its goal"
+    )
+    proof = f"A script {job} in {outcome.solved.sum()} of {_EPISODES} episodes."
+    return Draft(written(kind, table, proof), [*_choices(plan, table), *rig.notes, proof])
 
-    size = round(float(np.clip(0.07 * anatomy.reach, 0.02, 0.05)), 3)
-    jaw_width = anatomy.jaws(gripper, model.qpos0 if keyframe is None else keyframe).width if gripper else np.inf
-    size = round(min(size, 0.5 * jaw_width), 3) if lifts else size
-    count = count or {"reach": 0, "stack": 2}.get(kind, 1)
-    boxes = {name: extent(model, name) for name in free_bodies(model) if name}
-    own = [name for name, box in boxes.items() if not lifts or np.ptp(box, axis=0)[:2].min() < jaw_width][:count]
-    size = max((round(float(np.ptp(boxes[name], axis=0).max()), 3) for name in own), default=size)
-    spare = ["cube", *["base"] * (kind == "stack" and count == 2), *(f"cube {n}" for n in range(2, count + 9))]
-    spare = [name for name in spare if name not in names(model, "body")]
-    objects: list[dict[str, Any]] = [{"name": name} for name in own]
-    objects += [{"name": name, "size": size} for name in spare[: count - len(own)]]
 
-    lift = 0 if kind == "push" else round(min(0.22 * anatomy.reach, 0.2), 3)
-    room = 0 if kind == "reach" else size  # the effector has to get behind the object
-    largest = min(0.45 * anatomy.reach, _LARGEST_REGION) + 2 * room
-    square = survey.find_square(anatomy, [size / 2, max(2 * size, size / 2 + lift)], keyframe, largest)
-    room = min(room, float((square.high - square.low).min()) / 5)
-    tolerance = round(0.5 * size if kind == "stack" else float(np.clip(0.06 * anatomy.reach, 0.015, 0.05)), 3)
+def _require_hand(rig: Rig, kind: str) -> None:
+    hand = rig.model.body(rig.arm.hand).name
+    if kind != "reach" and not len(rig.hand.outline):
+        raise InputError(
+            f"Nothing on the arm's last link, {hand}, collides, so it cannot {kind}. Give it a geom that does."
+        )
+    if kind in LIFTS and not rig.arm.fingers:
+        raise InputError(
+            f"{kind} needs a gripper, and nothing opens and closes on {hand}. Name a finger's joint with --gripper, or "
+            "use `her new push`."
+        )
+    if kind in LIFTS and rig.hand.width < 0.005:
+        raise InputError(
+            f"The joints {rig.finger_names} part the fingertips by only {1000 * rig.hand.width:.1f} mm. Give each "
+            "finger a range, and a geom that collides."
+        )
 
-    def region(bottom: float, top: float) -> list[list[float]]:
-        corners = [[*square.low + room, square.surface + bottom], [*square.high - room, square.surface + top]]
-        return np.round(corners, 3).tolist()
 
-    for one, below in itertools.zip_longest(objects, objects[1:]):
-        rest = -float(boxes[one["name"]][0, 2]) if one["name"] in boxes else size / 2
-        one["start"] = region(rest, rest)
-        if kind == "stack":
-            one |= {"on": below["name"]} if below else {}
-        else:
-            one["goal"] = region(rest, rest + lift)
-    table: dict[str, Any] = {"model": relative, "effector": effector, "offset": offset}
-    if gripper:
-        table |= {"gripper": gripper, "opening": round(min(2.5 * size / jaw_width, 1), 2) if lifts else 0}
-    speed = round(float(np.clip(0.8 * anatomy.reach, 0.2, 0.6)), 2)
-    table |= {"control": "effector", "speed": speed, "joint_speed": 2.0, "period": 0.05}
-    table |= {"horizon": 50 * max(count, 1), "tolerance": tolerance}
-    table |= {} if square.has_surface else {"table": square.surface}
-    table |= {} if objects else {"goal": region(size, size / 2 + lift)}
+def _plans(rig: Rig, kind: str, count: int, progress: Callable[[str], None]) -> Iterator[Plan]:
+    """What to try in turn, beginning with what changes the model least."""
+    size = fitting_size(rig, kind)
+
+    def suits(name: str) -> bool:
+        if not len(solid_geoms(rig.model, rig.model.body(name).id)):
+            return False
+        sides = np.ptp(extent(rig.model, name), axis=0)
+        if not _moves_freely(rig.model, name, sides):
+            rig.notes.append(
+                f"{name} is not used, since its inertia or its joint's friction is that of no real object."
+            )
+            return False
+        return bool(sides.max() < 3 * size and (kind not in LIFTS or sides[:2].min() < 0.8 * rig.hand.width))
+
+    def planned(size: float, own: list[str], scale: float = 1) -> Plan:
+        things = f" for {', '.join(own)}" if own else f" for a box of {size:g} m" * bool(count)
+        progress(f"Looking for a region{things}.")
+        return Plan(rig, kind, size, own, scale)
+
+    if own := [name for name in free_bodies(rig.model) if suits(name)][:count]:
+        yield planned(size, own)
+    yield planned(size, [])
+    if count:
+        yield planned(round(size * (0.75 if kind in LIFTS else 1.4), 3), [], 0.7)
+    if rig.replace_servos():
+        if kind in LIFTS:
+            rig.replace_finger_servos()
+        yield planned(size, [], 0.7)
+
+
+def _moves_freely(model: Any, name: str, sides: np.ndarray) -> bool:
+    """A body that resists turning hangs on an edge when it is pushed, and jams the effector."""
+    body = model.body(name)
+    dofs = slice(body.dofadr[0], body.dofadr[0] + 6)
+    inertia = body.inertia.max() + model.dof_armature[dofs].max()
+    return bool(inertia <= body.subtreemass[0] * sides @ sides and not model.dof_frictionloss[dofs].any())
+
+
+def _scene(plan: Plan, **changes: Any) -> Scene:
+    """With one object, since a script that can move one can move each."""
+    kind = "pick" if plan.kind in LIFTS else plan.kind
+    table = plan.table(kind, int(kind != "reach")) | {"arm_start": "ready"} | changes
+    return Scene(plan.rig.mjcf, TaskFile.checked(table, plan.rig.name))
+
+
+def _search_grasp(plan: Plan) -> None:
+    """Takes the opening that lifts from the most places between the fingers, and the middle of those places."""
+    hand, size = plan.rig.hand, plan.size
+    openings = list(dict.fromkeys(round(hand.opening(gap * size), 2) for gap in _GAPS))
+    plan.opening = openings[0]
+    scene = _scene(plan, randomise={})
+    trials = np.array(list(itertools.product(openings, _SHIFTS)))
+    script = scripts.Pick(scene, [0] * len(trials))
+    axes = scene.anatomy.chain.linearised(np.array([scene.layout.ready]))[1][0]
+    script.openings, script.shifts = trials[:, 0] / plan.opening, size * trials[:, 1:] * (axes @ plan.across)
+    script.goal[:] = script.seen["achieved_goal"] + [0, 0, plan.lift]
+    lifted = script.play(seconds=4).solved.reshape(len(openings), -1)
+    if lifted.any():
+        best = lifted.sum(1).argmax()
+        plan.opening = openings[best]
+        plan.offset = plan.offset + size * np.mean(_SHIFTS, where=lifted[best]) * plan.across
+
+
+def _play(plan: Plan) -> scripts.Outcome:
+    scene, seeds = _scene(plan), list(range(_EPISODES))
+    if plan.kind == "push":
+        return scripts.Push(scene, seeds, plan.rig.hand.tip(plan.size)[1]).play()
+    return (scripts.Reach if plan.kind == "reach" else scripts.Pick)(scene, seeds).play()
+
+
+def _refusal(rig: Rig, kind: str, best: scripts.Outcome) -> str:
+    text = f"A script solves only {best.solved.sum()} of {_EPISODES} episodes, and {_NEEDED} are needed."
+    for (first, second), _ in best.hits.most_common(1):
+        text += f" In its failures, {first} touches {second}."
+    if kind in LIFTS:
+        return f"{text} The fingers on {rig.finger_names} do not hold the object. Give them more force or friction."
+    hand = rig.model.body(rig.arm.hand).name
+    return f"{text} Give {hand} a narrow tip that collides, and clear what is in its way."
+
+
+def _choices(plan: Plan, table: dict[str, Any]) -> list[str]:
+    gripper = " and ".join(one["actuator"] for one in table.get("fingers", ()))
+    low, high = np.array(plan.region(0, 0))[:, :2].tolist()
     choices = [
-        f"The effector is {effector}, and " + (f"the gripper is {gripper}." if gripper else "it has no gripper.")
+        f"The effector is {table['effector']}, and "
+        + (f"the gripper is {gripper}." if gripper else "it has no gripper."),
+        f"The region is x from {low[0]} to {high[0]} m, and y from {low[1]} to {high[1]} m.",
     ]
-    if lifts:
-        unvaried = TaskFile.checked(tomllib.loads(_text(kind, table, objects)) | {"randomise": {}}, str(out))
-        if (grasp := grasp_offset(Scene(mjcf, unvaried))) is None:
-            choices.append("warning: no scripted grasp lifted the object. Check the fingers' geoms with `her view`.")
-        else:
-            table["offset"] = offset + grasp
-    low, high = np.array(region(0, 0))[:, :2].tolist()
-    choices.append(f"The region is x from {low[0]} to {high[0]} m, and y from {low[1]} to {high[1]} m.")
-    choices += [] if square.has_surface else [f"A table is added, at a height of {square.surface:g} m."]
-    choices += [
-        f"A box named {one['name']} is added, {size:g} m wide." if "size" in one else f"The object is {one['name']}."
-        for one in objects
+    choices += [f"A table is added, at a height of {table['table']:g} m."] if "table" in table else []
+    return choices + [
+        f"A box named {one['name']} is added, {one['size']:g} m wide."
+        if "size" in one
+        else f"The object is {one['name']}."
+        for one in table["object"]
     ]
-    return Draft(f"format_version = {FORMAT_VERSION}\n" + _text(kind, table, objects), choices)
-
-
-def _text(kind: str, table: dict[str, Any], objects: list[dict[str, Any]]) -> str:
-    def lines(values: dict[str, Any]) -> str:
-        text = ""
-        for key, value in values.items():
-            if isinstance(value, np.ndarray):
-                if not value.round(4).any():
-                    continue
-                value = (value.round(4) + 0.0).tolist()
-            line = f"{key} = {json.dumps(value, ensure_ascii=False)}"
-            text += f"{line:<26}  # {_COMMENTS[key]}\n" if key in _COMMENTS else f"{line}\n"
-        return text
-
-    sections = [f"# A task to {kind}. Lengths are in metres, in the model's world frame.\n" + lines(table)]
-    sections += ["[[object]]\n" + lines(one) for one in objects]
-    return "\n".join([*sections, "[randomise]                 # drawn for each episode\n" + lines(_RANDOMISE)])

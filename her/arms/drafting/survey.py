@@ -1,83 +1,27 @@
-"""Finds what `her new` needs in a bare model: the effector, the gripper, and a square that the arm can reach."""
+"""Finds a level square that an arm can work on, however it is mounted."""
 
+import collections
+import copy
 import itertools
-import re
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from her.arms.model.anatomy import FREE, Anatomy, corners, is_coupled, lineage, names, solid_geoms
-from her.arms.model.servos import driven_joint
+from her.arms.drafting.parts import carried, links_of
+from her.arms.model.anatomy import Anatomy, lineage
 from her.arms.task.scene import DOWN, pointing_down
 from her.errors import InputError
 
-_GRIPPER_WORDS = re.compile(r"grip|jaw|finger|claw|hand", re.I)
-_EFFECTOR_WORDS = re.compile(r"pinch|grasp|grip|tcp|tip|tool|effector|(\b|_)ee(\b|_|$)", re.I)
+FAR_BELOW = -1000.0  # where a surveyed model has its added table
 _CELLS = 21  # along each side of the grid that is searched
+_RAYS = 3  # for each cell along each side, so that a bin's rim does not slip between them
 _UPRIGHT = np.cos(np.radians(20))
-
-
-def find_gripper(model: Any) -> str | None:
-    """The last actuator that is named like one, or that drives a tendon or one of several fingers."""
-    found = None
-    for index, name in enumerate(names(model, "actuator")):
-        if name and (joint := driven_joint(model, index)) is not None:
-            body = int(model.jnt_bodyid[joint])
-            parent = model.body_weldid[model.body_parentid[body]]
-            siblings = (model.body_weldid[model.body_parentid[model.jnt_bodyid]] == parent) & (model.jnt_bodyid != body)
-            words = f"{name} {model.joint(joint).name}"
-            if _GRIPPER_WORDS.search(words) or model.actuator_trntype[index] or (parent and siblings.any()):
-                found = name
-    return found
-
-
-def find_effector(model: Any, gripper: str | None) -> tuple[str, np.ndarray]:
-    """A site or a body on the arm's last link, and the offset from it to the tip."""
-    jaw = driven_joint(model, model.actuator(gripper).id) if gripper else None
-    joints = [joint for one in range(model.nactuator) if (joint := driven_joint(model, one)) is not None]
-    if jaw is not None:  # the arm is what carries the gripper
-        carriers = list(lineage(model, int(model.body_parentid[model.jnt_bodyid[jaw]])))
-        joints = [joint for joint in joints if model.jnt_bodyid[joint] in carriers]
-    if not joints:
-        raise InputError("The model has no actuated arm. Give each of its joints a position actuator.")
-    last = max(joints, key=lambda joint: (len(list(lineage(model, int(model.jnt_bodyid[joint])))), joint))
-    link = _last_link(model, int(model.jnt_bodyid[last]), jaw)
-    data = mujoco.MjData(model)
-    mujoco.mj_kinematics(model, data)
-    sites = [one for one in range(model.nsite) if model.body_weldid[model.site_bodyid[one]] == link]
-
-    def likelihood(site: int) -> tuple[bool, float]:
-        named = bool(_EFFECTOR_WORDS.search(model.site(site).name))
-        return named, float(np.linalg.norm(data.site_xpos[site] - data.xanchor[last]))
-
-    if sites := [site for site in sites if model.site(site).name]:
-        site = max(sites, key=likelihood)
-        if likelihood(site)[0] or not gripper:
-            return model.site(site).name, np.zeros(3)
-    geoms = solid_geoms(model, link)
-    if not (model.body(link).name and len(geoms)):
-        raise InputError("The arm's last link has no named site to serve as the effector. Name one with --effector.")
-    points = corners(model, data, geoms) - data.xpos[link]
-    direction = points.mean(0) / max(np.linalg.norm(points.mean(0)), 1e-9)
-    along = points @ direction
-    tip = points[along > along.max() - 0.15 * np.ptp(along)].mean(0)
-    return model.body(link).name, tip @ data.xmat[link].reshape(3, 3)
-
-
-def _last_link(model: Any, link: int, jaw: int | None) -> int:
-    """The arm may go on past its last actuated link, through joints that a linkage moves."""
-    if jaw is not None:
-        return int(model.body_weldid[model.body_parentid[model.jnt_bodyid[jaw]]])
-    tips = [site for site, name in enumerate(names(model, "site")) if _EFFECTOR_WORDS.search(name)]
-    holders = model.body_weldid[model.site_bodyid[tips]].tolist()
-    beyond = {holder for holder in holders if link in lineage(model, holder)}
-    if len(beyond) == 1 or link in beyond:
-        return link if link in beyond else beyond.pop()
-    joints = np.flatnonzero(model.body_weldid[model.body_parentid[model.jnt_bodyid]] == link)
-    if len(joints) == 1 and is_coupled(model, int(joints[0])):
-        return _last_link(model, int(model.jnt_bodyid[joints[0]]), None)
-    return link
+_LEVELS = 5  # the most heights of the model's own surfaces that are tried
+_DROPS = (0.15, 0.3, 0.45, 0.6, 0.75, -0.2, -0.4)  # of an added table below the base, as shares of the reach
+_SEEN = np.array([1, 0, 0, 0, 0, 0], np.uint8)  # the group of the geoms that rays hit
 
 
 class Square(NamedTuple):
@@ -85,81 +29,154 @@ class Square(NamedTuple):
     high: np.ndarray
     surface: float  # its height
     has_surface: bool  # the model has one there, so that no table need be added
+    posture: np.ndarray  # the joints' positions over it
+    upright: bool  # the effector points down all over it
+
+    @property
+    def side(self) -> float:
+        return float((self.high - self.low).min())
 
 
-def find_square(anatomy: Anatomy, heights: list[float], keyframe: np.ndarray | None, largest: float) -> Square:
-    """The largest level square above which the effector reaches these heights, pointing down if the arm can."""
-    model, chain = anatomy.model, anatomy.chain
-    data = mujoco.MjData(model)
-    data.qpos = model.qpos0 if keyframe is None else keyframe
-    mujoco.mj_kinematics(model, data)
-    first = data.qpos[anatomy.addresses].copy()
-    outward = (chain.positions(first[None])[0] - anatomy.base)[:2]
-    outward = outward / np.linalg.norm(outward) if np.linalg.norm(outward) > 0.2 * anatomy.reach else np.array([1, 0])
-    centre = anatomy.base[:2] + 0.5 * anatomy.reach * outward
-    steps = np.linspace(-0.5, 0.5, _CELLS) * anatomy.reach
-    cells = np.round(centre + np.array(list(itertools.product(steps, steps))), 3)
-    surfaces = np.array([_surface(anatomy, data, cell) for cell in cells])
-    has_surface = bool(np.isfinite(surfaces).any())
-    if not has_surface:
-        *_, root = lineage(model, anatomy.body)
-        surfaces[:] = data.xpos[root, 2]
-    level = surfaces[np.isfinite(surfaces)]
-    surface = float(np.round(np.median(level), 4))
-    good = np.abs(surfaces - surface) < 1e-3
+class Survey:
+    def __init__(self, anatomy: Anatomy, rest: np.ndarray, hint: np.ndarray | None, slack: float) -> None:
+        """The model is at the positions `rest`, and the hand may seem to be inside something by `slack`."""
+        self.anatomy, self._rest, self._hint, self._slack = anatomy, rest, hint, slack
+        self.model = model = copy.copy(anatomy.model)
+        first = int(model.jnt_bodyid[anatomy.joints[0]])
+        self._moving = np.isin(model.geom_bodyid, carried(model, [first]))
+        self._in_hand = np.isin(model.geom_bodyid, carried(model, [anatomy.hand]))
+        (self._table,) = np.flatnonzero(model.geom_pos[:, 2] == FAR_BELOW)
+        model.geom_group[:] = self._moving | (model.geom_contype | model.geom_conaffinity == 0)
+        model.geom_rgba[:, 3], model.geom_matid[:] = 1, -1  # rays pass through what cannot be seen
+        model.geom_size[model.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE)] = 0  # and past a plane's drawn edge
+        model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_MIDPHASE)  # its boxes would not follow the table
+        mounts = list(lineage(model, int(model.body_parentid[first])))
+        base = np.isin(model.geom_bodyid, mounts) & (model.geom_rbound > 0) & (model.geom_rbound < 0.5 * anatomy.reach)
+        self._bears = (links_of(model)[model.geom_bodyid] == 0) & ~base
+        self._put_table(FAR_BELOW)
+        self._mounts = [float(self.data.xpos[body, 2]) for body in mounts or [0, first]]
+        self._found: list[Square] = []
+        self._obstacles: collections.Counter[tuple[str, ...]] = collections.Counter()
 
-    tool = anatomy.tool_direction()
-    ready = pointing_down(anatomy, np.append(centre, surface + heights[-1]), None if keyframe is None else first)
-    upright = np.ones_like(good)
-    for height in heights:
-        points = np.column_stack([cells, np.full(len(cells), surface + height)])
-        poses = chain.solve(np.tile(ready, (len(cells), 1)), points, (tool[None], DOWN), steps=20)
-        positions, axes, _ = chain.linearised(poses)
-        good &= np.linalg.norm(positions - points, axis=1) < 0.01 * anatomy.reach
-        good &= [not _collides(anatomy, data, pose) for pose in poses]
-        upright &= axes @ tool @ DOWN[0] > (_UPRIGHT if height == heights[0] else 0.5)
-    most = int(largest / (steps[1] - steps[0]))
-    for allowed, fewest in ((good & upright, 4), (good, 2)):
-        grid = allowed.reshape(_CELLS, _CELLS)
-        for side in range(max(most, fewest), fewest - 1, -1):
-            fits = np.argwhere(np.lib.stride_tricks.sliding_window_view(grid, (side + 1, side + 1)).all((2, 3)))
-            if len(fits):
-                row, column = fits[np.abs(fits + side / 2 - _CELLS // 2).sum(1).argmin()]
-                low, high = (cells[(row + more) * _CELLS + column + more] for more in (0, side))
-                return Square(low, high, surface, has_surface)
-    raise InputError(
-        f"The effector reaches no free patch of the surface at a height of {surface:g} m. Check --effector, or write "
-        "the regions yourself, as docs/guides/robot.md shows."
-    )
+    def find(self, heights: list[float], largest: float) -> Square:
+        """The largest square, up to that side, over which the effector reaches these heights, pointing down if it can.
+
+        The model's own surfaces come first, then a table that the arm stands on, and then one at any height.
+        """
+        found = self._found
+        drops = [float(self.anatomy.base[2] - drop * self.anatomy.reach) for drop in _DROPS]
+        for has_surface, levels in ((True, self._levels()), (False, self._mounts), (False, drops)):
+            levels = list(dict.fromkeys(round(level, 4 if has_surface else 3) + 0.0 for level in levels))
+            for level, outward in itertools.product(levels, self._directions()):
+                self._put_table(FAR_BELOW if has_surface else level)
+                if square := self._square(level, has_surface, outward, heights, largest):
+                    found.append(square)
+                    if square.upright and square.side > 0.7 * largest:
+                        return square
+            if own := [square for square in found if square.upright and square.side > 0.4 * largest]:
+                widest = max(square.side for square in own)
+                return next(square for square in own if square.side > 0.8 * widest)  # in front, if that is as good
+        if found:
+            return max(found, key=lambda square: square.side * (1 + square.upright) * (1 + square.has_surface))
+        blocked = "".join(f", and {a} often hits {b}" for (a, b), _ in self._obstacles.most_common(1))
+        joints = ", ".join(self.model.joint(joint).name for joint in self.anatomy.joints)
+        raise InputError(
+            f"The joints {joints} bring the effector over no free and level patch{blocked}. Name a part at the end of "
+            "the arm with --effector, or take away what is in its way."
+        )
+
+    def _put_table(self, height: float) -> None:
+        self.model.geom_pos[self._table, 2] = height
+        self.data = mujoco.MjData(self.model)
+        self.data.qpos = self._rest
+        mujoco.mj_kinematics(self.model, self.data)
+
+    def _drop(self, x: float, y: float, z: float) -> tuple[float, bool]:
+        """The height of what is below this point, and whether an object could be put on it."""
+        geom = np.zeros(1, np.int32)
+        distance = mujoco.mj_ray(self.model, self.data, np.array([x, y, z]), DOWN[0], _SEEN, True, -1, geom)
+        return (z - distance, bool(self._bears[geom[0]])) if distance >= 0 else (-np.inf, False)
+
+    def _levels(self) -> list[float]:
+        """The heights at which the model has the most level surface within reach."""
+        base, reach = self.anatomy.base, self.anatomy.reach
+        counts: collections.Counter[float] = collections.Counter()
+        for x, y in itertools.product(np.linspace(-reach, reach, _CELLS), repeat=2):
+            depth = np.sqrt(max(reach**2 - x**2 - y**2, 0))
+            height = base[2] + min(depth, 0.5 * reach)
+            for _ in range(8):
+                height, bears = self._drop(base[0] + x, base[1] + y, height - 1e-4)
+                if height < base[2] - depth:
+                    break
+                counts[round(height, 4) + 0.0] += bears
+        return sorted((level for level, count in counts.most_common(_LEVELS) if count > 2), reverse=True)
+
+    def _directions(self) -> Iterator[np.ndarray]:
+        """Along the world's axes, beginning with the way that the arm faces."""
+        anatomy = self.anatomy
+        poses = np.array([self._rest[anatomy.addresses], anatomy.limits.mean(1)])
+        ways = (anatomy.chain.positions(poses) - anatomy.base)[:, :2]
+        way = next((way for way in ways if np.linalg.norm(way) > 0.2 * anatomy.reach), np.array([1, 0]))
+        yield from sorted(np.array([[1, 0], [0, 1], [0, -1], [-1, 0]]), key=lambda axis: -axis @ way)
+
+    def _square(
+        self, level: float, has_surface: bool, outward: np.ndarray, heights: list[float], largest: float
+    ) -> Square | None:
+        anatomy, chain = self.anatomy, self.anatomy.chain
+        step = anatomy.reach / (_CELLS - 1)
+        # Far above or below the base, the arm reaches less far out.
+        radius = np.sqrt(max(anatomy.reach**2 - (level - anatomy.base[2]) ** 2, 0))
+        centre = anatomy.base[:2] + 0.5 * radius * outward
+        steps = (np.arange(_CELLS) - _CELLS // 2) * step
+        cells = np.round(centre + np.array(list(itertools.product(steps, steps))), 3)
+        good = np.linalg.norm(cells - anatomy.base[:2], axis=1) < radius
+        near = list(itertools.product((np.arange(_RAYS) - _RAYS // 2) * step / _RAYS, repeat=2))
+        for cell in np.flatnonzero(good):
+            drops = (self._drop(x, y, level + heights[-1]) for x, y in cells[cell] + near)
+            good[cell] = all(bears and abs(height - level) < 1e-3 for height, bears in drops)
+        if not _fits(good, 2).size:
+            return None
+        middle = cells[good][np.linalg.norm(cells[good] - centre, axis=1).argmin()]
+        postures = pointing_down(anatomy, np.append(middle, level + np.mean(heights)), self._hint)
+        ready = next((pose for pose in postures if not self._collides(pose)), postures[0])
+
+        tool, upright = anatomy.tool_direction(), good.copy()
+        if self._found and chain.linearised(ready[None])[1][0] @ tool @ DOWN[0] < _UPRIGHT:
+            return None  # it would be no better than one that is known
+        for height in heights:
+            own = np.flatnonzero(good)
+            points = np.column_stack([cells[own], np.full(len(own), level + height)])
+            poses = chain.solve(np.tile(ready, (len(own), 1)), points, (tool[None], DOWN), steps=15)
+            positions, axes, _ = chain.linearised(poses)
+            reached = np.linalg.norm(positions - points, axis=1) < 0.01 * anatomy.reach
+            good[own] = [there and not self._collides(pose) for there, pose in zip(reached, poses, strict=True)]
+            upright[own] &= axes @ tool @ DOWN[0] > (_UPRIGHT if height == heights[0] else 0.5)
+            if not good.any():
+                return None
+        for allowed, fewest in ((good & upright, 3), (good, 2)):
+            for side in range(max(int(largest / step), fewest), fewest - 1, -1):
+                if len(fits := _fits(allowed, side)):
+                    row, column = fits[np.abs(fits + side / 2 - _CELLS // 2).sum(1).argmin()]
+                    low, high = (cells[(row + more) * _CELLS + column + more] for more in (0, side))
+                    return Square(low, high, level, has_surface, ready, allowed is not good)
+        return None
+
+    def _collides(self, pose: np.ndarray) -> bool:
+        """Whether the arm lies inside itself, or inside anything else."""
+        model, data = self.model, self.data
+        data.qpos[self.anatomy.addresses] = pose
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_collision(model, data)
+        if not data.ncon:
+            return False
+        pairs = data.contact.geom
+        in_hand = self._in_hand[pairs]
+        deep = data.contact.dist < np.where(in_hand.any(1), -self._slack, -1e-3)
+        hits = model.geom_bodyid[pairs[deep & self._moving[pairs].any(1) & ~in_hand.all(1)]].tolist()
+        self._obstacles.update(tuple(model.body(body).name for body in pair) for pair in hits if all(pair))
+        return bool(hits)
 
 
-def _surface(anatomy: Anatomy, data: Any, place: np.ndarray) -> float:
-    """The height of the fixed geom that an object would rest on there, or NaN."""
-    model = anatomy.model
-    *_, root = lineage(model, anatomy.body)
-    start = np.append(place, anatomy.base[2] + 0.3 * anatomy.reach)
-    heights = [np.nan]
-    for geom in np.flatnonzero((model.body_weldid[model.geom_bodyid] == 0) & (model.geom_contype > 0)):
-        if model.geom_type[geom] == int(mujoco.mjtGeom.mjGEOM_MESH):
-            distance = mujoco.mj_rayMesh(model, data, geom, start, DOWN[0])
-        else:
-            shape = data.geom_xpos[geom], data.geom_xmat[geom], model.geom_size[geom]
-            distance = mujoco.mju_rayGeom(*shape, start, DOWN[0], model.geom_type[geom])
-        # A floor far below the arm is out of its reach, and the arm's own base is no table.
-        if 0 <= distance < 0.8 * anatomy.reach and model.geom_bodyid[geom] != root:
-            heights.append(start[2] - distance)
-    return float(np.fmax.reduce(heights))
-
-
-def _collides(anatomy: Anatomy, data: Any, pose: np.ndarray) -> bool:
-    """Whether a link other than the hand lies well inside another link or a fixed geom."""
-    model = anatomy.model
-    data.qpos[anatomy.addresses] = pose
-    mujoco.mj_kinematics(model, data)
-    mujoco.mj_collision(model, data)
-    loose = model.jnt_bodyid[model.jnt_type == FREE]
-    for bodies in model.geom_bodyid[data.contact.geom[data.contact.dist < -0.01 * anatomy.reach]]:
-        only_hand = all(anatomy.hand in lineage(model, int(body)) or model.body_weldid[body] == 0 for body in bodies)
-        if not (only_hand or np.isin(model.body_rootid[bodies], loose).any()):
-            return True
-    return False
+def _fits(allowed: np.ndarray, side: int) -> np.ndarray:
+    """The first row and column of each square of allowed cells that has this side."""
+    return np.argwhere(sliding_window_view(allowed.reshape(_CELLS, _CELLS), (side + 1, side + 1)).all((2, 3)))

@@ -1,5 +1,6 @@
 """Finds an arm's parts in its compiled model, or says which are missing."""
 
+import copy
 import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -9,11 +10,12 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from her.arms.model import servos
+from her.arms.model.bench import Bench
 from her.arms.model.kinematics import Chain, chain_xml
 from her.errors import InputError, suggestion
 
 FREE, BALL = int(mujoco.mjtJoint.mjJNT_FREE), int(mujoco.mjtJoint.mjJNT_BALL)
-_PLAY = 0.1  # a passive joint with a smaller range than this is backlash
+PLAY = 0.1  # a passive joint with a smaller range than this is backlash
 _CORNERS = np.array(list(itertools.product((-1, 1), repeat=3)))
 _MOST_LISTED = 40
 _ROWS = 256  # of a table of distances, which are held in memory at once
@@ -53,6 +55,13 @@ def is_coupled(model: Any, joint: int) -> bool:
     return directly or bool(np.isin(tied[model.eq_type == int(mujoco.mjtEq.mjEQ_TENDON)], tendons).any())
 
 
+def within_limits(model: Any, positions: np.ndarray) -> np.ndarray:
+    joints = np.flatnonzero(model.jnt_limited & (model.jnt_type != FREE) & (model.jnt_type != BALL))
+    positions, addresses = positions.copy(), model.jnt_qposadr[joints]
+    positions[addresses] = positions[addresses].clip(*model.jnt_range[joints].T)
+    return positions
+
+
 def corners(model: Any, data: Any, geoms: np.ndarray) -> np.ndarray:
     """Of the geoms' bounding boxes, in the world [geoms * 8, 3]."""
     local = model.geom_aabb[geoms, None, :3] + _CORNERS * model.geom_aabb[geoms, None, 3:]
@@ -81,13 +90,15 @@ class Jaws(NamedTuple):
     targets: tuple[float, float]  # closed, and open
     positions: tuple[float, float]  # of the joint, likewise
     width: float  # by which they part, or somewhat more
+    opened: np.ndarray  # the positions of the whole model
 
 
 class Anatomy:
     """The joints from the base to the effector, with their actuators."""
 
-    def __init__(self, model: Any, effector: str, offset: Any = (0, 0, 0)) -> None:
-        self.model = model
+    def __init__(self, model: Any, effector: str, offset: Any = (0, 0, 0), tool: np.ndarray | None = None) -> None:
+        """`tool` is the way that the effector points, in its own frame, where that has been measured."""
+        self.model, self._tool = model, tool
         sites = names(model, "site")
         require_name(effector, sites + names(model, "body"), "site or body")
         if effector in sites:
@@ -107,13 +118,12 @@ class Anatomy:
                     f"{effector} hangs on a free or ball joint, and a task file needs an arm with a fixed base, made "
                     "of hinges and slides. Name another effector, or remove that joint."
                 )
-            if joint.id in actuator_of and joint.name:
+            if joint.id in actuator_of:
                 self.joints.append(joint.id)
-            elif not (joint.limited[0] and np.ptp(joint.range) < _PLAY):
-                coupled = ", and remove the equality that couples it" * is_coupled(model, joint.id)
+            elif not (joint.limited[0] and np.ptp(joint.range) < PLAY):
                 raise InputError(
-                    f"The joint {joint.name or joint.id}, which carries {effector}, needs a name and a position "
-                    f"actuator of its own. Give it those{coupled}."
+                    f"The joint {joint.name}, which carries {effector}, needs a position actuator of its own. "
+                    "Let `her new` write the file, since it adds one."
                 )
         if not self.joints:
             raise InputError(f"No joint moves {effector}. Name a site or a body at the end of the arm.")
@@ -136,6 +146,8 @@ class Anatomy:
 
     def tool_direction(self) -> np.ndarray:
         """The way that the effector points, in its own frame: away from the last joint, along a wrist's roll axis."""
+        if self._tool is not None:
+            return self._tool
         chain = self.chain
         (point,), (axes,), _ = chain.linearised(self.limits.mean(1)[None])
         arms = [arm for arm in point - chain.data.xanchor[::-1] if np.linalg.norm(arm) > 0.02 * self.reach]
@@ -143,34 +155,45 @@ class Anatomy:
         along = direction @ chain.data.xaxis[-1]
         return (np.sign(along) * chain.data.xaxis[-1] if abs(along) > 0.8 else direction) @ axes
 
-    def jaws(self, actuator: str, start: np.ndarray) -> Jaws:
-        """Drives the gripper to both ends of its range, with the rest of the model held at the positions `start`."""
+    def jaws(self, actuator: str, start: np.ndarray, fingers: dict[str, tuple[float, float]] | None = None) -> Jaws:
+        """Drives the gripper to both ends of its range, with the rest of the model held at the positions `start`.
+
+        `fingers` has the closed and open targets of each of its actuators, if they are known.
+        """
         model = self.model
-        require_name(actuator, names(model, "actuator"), "actuator")
-        index = model.actuator(actuator).id
-        joint = servos.driven_joint(model, index)
-        if joint is None or index in self.actuators or not model.joint(joint).name:
-            raise InputError(f"The gripper {actuator} must drive a named joint that does not carry the effector.")
-        servos.require_position_actuator(model, index)
-        ends = servos.target_range(model, index)
-        geoms = solid_geoms(model, self.hand)
-        data = mujoco.MjData(model)
-        positions, points = [], []
-        for target in ends:
-            data.qpos, data.ctrl[self.controls] = start, start[self.addresses] * self.ratios
-            data.ctrl[model.actuator_ctrladr[index]] = target
-            servos.hold(model, data)
-            mujoco.mj_step(model, data, round(1 / model.opt.timestep))
-            points.append(corners(model, data, geoms))
-            positions.append(float(data.qpos[model.jnt_qposadr[joint]]))
+        joint, *_ = [self._finger_joint(name) for name in (actuator, *(fingers or ()))]
+        index, geoms = model.actuator(actuator).id, solid_geoms(model, self.hand)
+        if fingers:
+            ends, bench = np.array(fingers[actuator]), Bench(model, geoms, start, fingers)
+            states = [bench.moved(targets) for targets in zip(*fingers.values(), strict=True)]
+        else:
+            ends, states, data = servos.target_range(model, index), [], mujoco.MjData(model)
+            for target in ends:
+                data.qpos, data.ctrl[self.controls] = start, start[self.addresses] * self.ratios
+                data.ctrl[model.actuator_ctrladr[index]] = target
+                servos.hold(model, data)
+                mujoco.mj_step(model, data, round(1 / model.opt.timestep))
+                states.append(copy.copy(data))
+        points = [corners(model, data, geoms) for data in states]
+        positions = [float(data.qpos[model.jnt_qposadr[joint]]) for data in states]
         if not (len(geoms) and abs(positions[1] - positions[0]) > 1e-4):
             raise InputError(f"The gripper {actuator} moves nothing that collides. Give it a range, and fingers.")
         growth = width = 0.0
         for row in range(0, len(points[0]), _ROWS):
             before, after = (cdist(one[row : row + _ROWS], one) for one in points)
             growth, width = growth + (after - before).sum(), max(width, float(np.abs(after - before).max()))
-        order = slice(None, None, 1 if growth > 0 else -1)
-        return Jaws(joint, tuple(ends.tolist()[order]), tuple(positions[order]), width)  # type: ignore[arg-type]
+        order = slice(None, None, 1 if fingers or growth > 0 else -1)
+        (closed, opened), (first, last) = ends.tolist()[order], positions[order]
+        return Jaws(joint, (closed, opened), (first, last), width, states[order][1].qpos)
+
+    def _finger_joint(self, actuator: str) -> int:
+        require_name(actuator, names(self.model, "actuator"), "actuator")
+        index = self.model.actuator(actuator).id
+        joint = servos.driven_joint(self.model, index)
+        if joint is None or index in self.actuators:
+            raise InputError(f"The gripper {actuator} must drive a joint that does not carry the effector.")
+        servos.require_position_actuator(self.model, index)
+        return joint
 
     def _limits(self, index: int) -> list[float]:
         """The joint's own, narrowed to what its actuator accepts."""

@@ -12,11 +12,11 @@ import numpy as np
 from scipy.spatial import ConvexHull
 
 from her.arms.model.anatomy import Anatomy, solid_geoms
+from her.arms.model.servos import PLAIN
 
 _CUTS = (0, 0.12, 0.25, 0.45, 1)  # as shares of a mesh's length, from the fingertips
 _CONTACT_FIELDS = ("contype", "conaffinity", "condim", "friction", "solref", "solimp", "priority", "margin", "gap")
 _MOST_HULL_VERTICES = 32
-_PLAIN = mujoco.MjSpec()  # the slices must not take a scale or a mass from the defaults of the user's model
 
 
 def firm_up(spec: Any, anatomy: Anatomy, objects: list[str]) -> None:
@@ -44,10 +44,10 @@ def firm_up(spec: Any, anatomy: Anatomy, objects: list[str]) -> None:
             continue  # it is nearly convex
         for index, points in enumerate(slices):
             name = f"slice {index} of geom {number}"
-            spec.add_mesh(_PLAIN.default, name=name, uservert=points.ravel(), maxhullvert=_MOST_HULL_VERTICES)
+            spec.add_mesh(PLAIN.default, name=name, uservert=points.ravel(), maxhullvert=_MOST_HULL_VERTICES)
             pose = {"pos": model.geom_pos[number], "quat": model.geom_quat[number]}
             piece = geom.parent.add_geom(
-                _PLAIN.default, type=mujoco.mjtGeom.mjGEOM_MESH, meshname=name, density=0, group=3, **pose
+                PLAIN.default, type=mujoco.mjtGeom.mjGEOM_MESH, meshname=name, density=0, group=3, **pose
             )
             for field in _CONTACT_FIELDS:
                 setattr(piece, field, getattr(geom, field))

@@ -88,6 +88,12 @@ class Chain:
                 move += (free - inverse @ turning) @ (_POSTURE_SHARE * (posture - joints))[:, :, None]
         return (joints + shortened(move[:, :, 0], most)).clip(self.low, self.high)
 
+    def held(self, joints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The `directions` that keep the effector turned as it is in this one pose."""
+        return np.eye(3), self.linearised(joints[None])[1][
+            0
+        ].T / 2  # half of the sum of their cross products is the turn
+
     def solve(self, joints: np.ndarray, targets: np.ndarray, directions: Any = None, steps: int = 40) -> np.ndarray:
         for _ in range(steps):
             joints = self.step_to(joints, targets, directions, most=0.3)

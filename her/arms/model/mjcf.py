@@ -1,4 +1,4 @@
-"""Reads an MJCF model into memory with the files that it uses, so that a run can keep it."""
+"""Reads an MJCF or URDF model into memory with the files that it uses, so that a run can keep it."""
 
 import contextlib
 import functools
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import mujoco
 from PIL import Image
 
+from her.arms.model import urdf
 from her.errors import InputError
 from her.formats import limits, storage
 
@@ -29,11 +30,13 @@ class Mjcf(NamedTuple):
         with _explained(path):
             path = path.resolve()
             text = storage.read_bytes(path, limits.MODEL_BYTES, "model")
-            spec = _parsed(path, text)
+            is_urdf = urdf.is_urdf(text)
+            spec = urdf.parsed(path, text) if is_urdf else _parsed(path, text)
             flattened = _is_flattened(text, spec)  # writing it once more would round its numbers again
             if not flattened:
                 _drop_unused(spec)
-            _require_small(path, [Path(file) for file in mujoco.mju_getXMLDependencies(str(path))])
+            files = _file_names(spec) if is_urdf else mujoco.mju_getXMLDependencies(str(path))
+            _require_small(path, [*map(Path, files)])
             for texture in spec.textures:  # otherwise MuJoCo may take any file for a texture, unread
                 texture.embed = mujoco.mjtEmbed.mjEMBED_AUTO
             spec.compiler.passthrough = mujoco.mjtPassthrough.mjPASSTHROUGH_NONE

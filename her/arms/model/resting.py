@@ -32,7 +32,7 @@ def hull(model: Any, name: str) -> list[list[float]]:
     body = data.body(name)
     balls = []
     for geom in solid_geoms(model, body.id):
-        points, radius = _outline(model, geom)
+        points, radius = outline(model, geom)
         points = data.geom_xpos[geom] + points @ data.geom_xmat[geom].reshape(3, 3).T - body.subtree_com
         balls += [[*point, radius] for point in points @ body.xmat.reshape(3, 3)]
     every = np.array(balls)
@@ -52,7 +52,7 @@ def can_rest(balls: Any, quat: np.ndarray) -> bool:
     return bool(heights[-1] > (1 - _LEVEL) * heights[:-1].min())
 
 
-def _outline(model: Any, geom: int) -> tuple[np.ndarray, float]:
+def outline(model: Any, geom: int) -> tuple[np.ndarray, float]:
     """Points in the geom's frame, and the radius that it has around them."""
     kind, size = _GEOM(model.geom_type[geom]), model.geom_size[geom]
     ends = np.array([[0, 0, -size[1]], [0, 0, size[1]]])

@@ -7,6 +7,7 @@ import numpy as np
 
 from her.errors import InputError
 
+PLAIN = mujoco.MjSpec()  # parts that are added take its defaults, and not those of the user's model
 _ON_JOINT, _ON_TENDON = int(mujoco.mjtTrn.mjTRN_JOINT), int(mujoco.mjtTrn.mjTRN_TENDON)
 _FILTERS = int(mujoco.mjtDyn.mjDYN_FILTER), int(mujoco.mjtDyn.mjDYN_FILTEREXACT)
 
@@ -24,16 +25,19 @@ def driven_joint(model: Any, actuator: int) -> int | None:
     return next(iter(driven_joints(model, actuator)), None)
 
 
-def require_position_actuator(model: Any, actuator: int) -> None:
+def is_servo(model: Any, actuator: int) -> bool:
+    """Whether it takes a position, and not a force or a speed."""
     stiffness = -model.actuator_biasprm[actuator, 1]
     integrates = model.actuator_dyntype[actuator] == int(mujoco.mjtDyn.mjDYN_INTEGRATOR)
-    if not (_gain(model, actuator) > 0 and stiffness > 0 and model.actuator_biastype[actuator]) or integrates:
+    return bool(_gain(model, actuator) > 0 and stiffness > 0 and model.actuator_biastype[actuator] and not integrates)
+
+
+def require_position_actuator(model: Any, actuator: int) -> None:
+    if not is_servo(model, actuator):
         raise InputError(
-            f"The actuator {model.actuator(actuator).name or actuator} takes a force or a speed, and a task file needs "
-            'position actuators. Replace it in the model, as in <position joint="..." kp="100" dampratio="1"/>.'
+            f"The actuator {model.actuator(actuator).name} takes a force or a speed, and a task file needs "
+            "position actuators. Let `her new` write the file, since it adds them."
         )
-    if not model.actuator(actuator).name:
-        raise InputError(f"The model's actuator number {actuator} has no name, which its targets need. Give it one.")
 
 
 def ratio(model: Any, actuator: int) -> float:
@@ -59,6 +63,26 @@ def target_range(model: Any, actuator: int) -> np.ndarray:
     if model.actuator_trntype[actuator] == _ON_TENDON and model.tendon_limited[target]:
         ends = ends.clip(*model.tendon_range[target]) if spans else model.tendon_range[target]
     return np.sort(ends * ratio(model, actuator) - model.actuator_biasprm[actuator, 0] / _gain(model, actuator))
+
+
+def dead_band(model: Any, actuator: int) -> float:
+    """How far from its target the dry friction of its joint can hold that joint."""
+    joint, share = next(iter(driven_joints(model, actuator).items()))
+    gear = share * model.actuator_gear[model.actuator_outadr[actuator], 0]
+    return float(model.dof_frictionloss[model.jnt_dofadr[joint]] / (-model.actuator_biasprm[actuator, 1] * gear**2))
+
+
+def target_at(model: Any, actuator: int, positions: np.ndarray) -> float:
+    """The target that holds its joints at these positions of the whole model."""
+    length = sum(share * positions[model.jnt_qposadr[joint]] for joint, share in driven_joints(model, actuator).items())
+    return float(length * ratio(model, actuator) - model.actuator_biasprm[actuator, 0] / _gain(model, actuator))
+
+
+def aim(model: Any, positions: np.ndarray, controls: np.ndarray) -> None:
+    """Sets the controls of every servo to hold these positions."""
+    for actuator in range(model.nactuator):
+        if is_servo(model, actuator) and driven_joints(model, actuator):
+            controls[model.actuator_ctrladr[actuator]] = target_at(model, actuator, positions)
 
 
 def hold(model: Any, data: Any) -> None:

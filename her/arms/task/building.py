@@ -1,4 +1,4 @@
-"""Builds a task file's model: the user's own, with the table and the boxes that the file adds."""
+"""Builds a task file's model: the user's own, with the mends, the table and the boxes that the file adds."""
 
 import itertools
 from typing import Any, NamedTuple
@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import mujoco
 import numpy as np
 
-from her.arms.model.anatomy import Anatomy, free_bodies, require_name, solid_geoms
+from her.arms.model import servos
+from her.arms.model.anatomy import Anatomy, free_bodies, require_name, solid_geoms, within_limits
 from her.arms.model.contacts import firm_up
 from her.arms.model.mjcf import Mjcf, compiled
+from her.arms.task.mends import mend, name_parts
 from her.arms.task.task_file import TaskFile
 from her.errors import InputError
 from her.formats import limits
@@ -23,6 +25,8 @@ class Built(NamedTuple):
     keyframe: np.ndarray | None  # the positions of the first one, if there is one
     controls: np.ndarray  # the keyframe's, or neutral ones
     activations: np.ndarray  # likewise
+    rest: np.ndarray  # the positions from which the arm is moved to its start
+    unnamed: set[str]  # the actuators to which the model gives no name
 
 
 def build_model(mjcf: Mjcf, task: TaskFile) -> Built:
@@ -31,6 +35,10 @@ def build_model(mjcf: Mjcf, task: TaskFile) -> Built:
     for one in list(spec.keys):  # they lack the added boxes
         spec.delete(one)
     _fit_timestep(spec, task)
+    unnamed = name_parts(spec)
+    mend(spec, task)
+    if task.servos:  # the keyframe's controls are for other actuators
+        key = {name: values for name, values in key.items() if name not in ("ctrl", "act")}
     added = _add_props(spec, task)
     model = compiled(spec, task.model)
     objects = [one.name for one in task.object]
@@ -50,7 +58,11 @@ def build_model(mjcf: Mjcf, task: TaskFile) -> Built:
     # A reset puts a mocap body where the model has it, and the arm's kinematics read its place there too.
     mocaps = model.body_mocapid >= 0
     model.body_pos[mocaps], model.body_quat[mocaps] = data.mocap_pos, data.mocap_quat
-    return Built(model, data.qpos.copy() if key else None, data.ctrl.copy(), data.act.copy())
+    rest = data.qpos.copy()
+    if task.servos or task.arm_start == "ready":  # another arm in the model stays where it is
+        rest = within_limits(model, rest)
+        servos.aim(model, rest, data.ctrl)
+    return Built(model, data.qpos.copy() if key else None, data.ctrl.copy(), data.act.copy(), rest, unnamed)
 
 
 def _fit_timestep(spec: Any, task: TaskFile) -> None:
@@ -71,7 +83,8 @@ def _add_props(spec: Any, task: TaskFile) -> list[Any]:
     props = mujoco.MjSpec()
     geoms, named = [], []
     if task.table is not None:
-        look = {"size": [1, 1, 0.1], "rgba": [0.75, 0.72, 0.66, 1]}
+        drawn = max([1, *(np.abs(region[:, :2]).max() + 0.3 for region in task.regions.values())])
+        look = {"size": [drawn, drawn, 0.1], "rgba": [0.75, 0.72, 0.66, 1]}
         geoms.append(props.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, pos=[0, 0, task.table], **look))
         if not spec.lights:
             props.worldbody.add_light(pos=[0, 0, task.table + 3], dir=[0, 0, -1])

@@ -18,6 +18,11 @@ class Gripper:
     joint: str
     targets: tuple[float, float]  # closed, and open
     positions: tuple[float, float]  # of its joint, likewise
+    followers: dict[str, tuple[float, float]] = field(default_factory=dict)  # the other fingers' actuators and targets
+
+    @property
+    def ends(self) -> dict[str, tuple[float, float]]:
+        return {self.actuator: self.targets} | self.followers
 
 
 @dataclass(frozen=True)
@@ -62,13 +67,12 @@ class Control:
         self.layout = layout
         self.chain = Chain(layout.chain, layout.limits)
         self.action_size = (len(layout.joints) if layout.by_joints else 3) + bool(layout.gripper)
-        self.actuators = [*layout.actuators, *([layout.gripper.actuator] if layout.gripper else [])]
+        self.actuators = [*layout.actuators, *(layout.gripper.ends if layout.gripper else [])]
         self.joint_step = layout.joint_speed * layout.period  # the most that a joint's target moves at a time
         self.effector_step = layout.speed * layout.period  # likewise for the effector, along each axis
         self.lead = _LEAD_PERIODS * self.joint_step
         self._ready = np.array(layout.ready)
-        axes = self.chain.linearised(self._ready[None])[1][0]
-        self._directions = np.eye(3), axes.T / 2  # half of the sum of the axes' cross products is the turn
+        self._directions = self.chain.held(self._ready)
         self.measured, self.commanded = np.zeros((2, width, len(layout.joints)))  # the joints' latest positions
         self._opening = np.zeros((width, 1))  # commanded, from 0 to 1
         self.places = np.zeros((width, 1 + len(layout.objects), 3))  # of the effector and the objects
@@ -150,7 +154,7 @@ class Control:
             return targets
         change = (actions[:, -1:].clip(-1, 1) + 1) / 2 - self._opening[rows]
         self._opening[rows] += change.clip(-1 / _GRIPPER_PERIODS, 1 / _GRIPPER_PERIODS)
-        closed, opened = layout.gripper.targets
+        closed, opened = np.array([*layout.gripper.ends.values()]).T
         return np.concatenate([targets, closed + (opened - closed) * self._opening[rows].clip(0, 1)], 1)
 
     def stacked(self, goals: dict[str, np.ndarray]) -> np.ndarray:

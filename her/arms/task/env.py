@@ -206,8 +206,7 @@ class Arm(Robot):
         return {"arm": dataclasses.asdict(self.scene.layout)}
 
     def checksum(self) -> str:
-        table = self.env.file.model_dump_json(exclude={"model"})
-        return f"{zlib.crc32(table.encode(), self.scene.mjcf.checksum()):08x}"
+        return f"{zlib.crc32(self.env.file.content().encode(), self.scene.mjcf.checksum()):08x}"
 
     def keep_in(self, file: Path) -> None:
         self.scene.mjcf.write(file.with_name(_MODEL_FILE))

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from her.arms.model import servos
-from her.arms.model.anatomy import Anatomy, extent, names
+from her.arms.model.anatomy import Anatomy, extent, lineage, names
 from her.arms.model.mjcf import Mjcf
 from her.arms.model.resting import hull, table_height
 from her.arms.task.building import build_model
@@ -18,7 +18,7 @@ _SEEDS = 24  # first guesses for inverse kinematics
 
 
 def pointing_down(anatomy: Anatomy, point: np.ndarray, first: np.ndarray | None) -> np.ndarray:
-    """Joint positions that put the effector there, pointing down if it can. They are near `first`, if that is given."""
+    """Joint positions that put the effector there, the best first: pointing down, and near `first` if it is given."""
     chain = anatomy.chain
     middle = anatomy.limits.mean(1) if first is None else first.clip(chain.low, chain.high)
     guesses = np.random.default_rng(0).uniform(chain.low, chain.high, (_SEEDS, len(middle)))
@@ -29,7 +29,7 @@ def pointing_down(anatomy: Anatomy, point: np.ndarray, first: np.ndarray | None)
     # An elbow that hangs low would hit the table.
     lowest = np.array([_lowest_joint(anatomy, pose) for pose in poses])
     costs = 100 * np.linalg.norm(positions - point, axis=1) / anatomy.reach + 3 * (axes @ tool)[:, 2] + away
-    return poses[(costs + 2 * (lowest < min(point[2], anatomy.base[2]) - 1e-3)).argmin()]
+    return poses[(costs + 2 * (lowest < min(point[2], anatomy.base[2]) - 1e-3)).argsort(kind="stable")]
 
 
 def _lowest_joint(anatomy: Anatomy, pose: np.ndarray) -> float:
@@ -41,7 +41,7 @@ class Scene:
     def __init__(self, mjcf: Mjcf, task: TaskFile) -> None:
         self.task = task
         self.mjcf = mjcf
-        self.model, keyframe, self.start_targets, self.start_activations = build_model(mjcf, task)
+        self.model, keyframe, self.start_targets, self.start_activations, self.start, unnamed = build_model(mjcf, task)
         model = self.model
         self.anatomy = anatomy = Anatomy(model, task.effector, task.offset)
         self._require_metres()
@@ -55,11 +55,12 @@ class Scene:
         above = (low + high) / 2
         if task.object:
             above[2] = max(one.start[1][2] for one in task.object) + 1.5 * self.size
-        ready = pointing_down(anatomy, above, None if keyframe is None else keyframe[anatomy.addresses])
+        ready = self._ready(above, keyframe)
         self._require_reach(ready)
-        self.start = model.qpos0.copy() if keyframe is None else keyframe
-        if keyframe is None:
+        if keyframe is None or task.arm_start == "ready":
             self.start[anatomy.addresses] = ready
+            turns = self.object_addresses[:, None] + np.arange(3, 7)
+            self.start[turns] = model.qpos0[turns]  # in which their extents were measured
         self.start_targets[anatomy.controls] = self.start[anatomy.addresses] * anatomy.ratios
 
         # The effector may get behind an object and above a stack, but not far into the table.
@@ -69,7 +70,8 @@ class Scene:
         floor = low[2] - (0.1 * self.size if task.object else task.tolerance)
         box = np.vstack([[*(low[:2] - margin), floor], high + margin + np.array([0, 0, stack]), first])
         gripper = self._gripper(ready)
-        commanded = [*anatomy.actuators, *([model.actuator(gripper.actuator).id] if gripper else [])]
+        commanded = [*anatomy.actuators, *(model.actuator(name).id for name in (gripper.ends if gripper else ()))]
+        unnamed -= {task.gripper, *(one.actuator for one in task.fingers)}
         self.layout = Layout(
             chain=anatomy.xml,
             joints=[model.joint(joint).name for joint in anatomy.joints],
@@ -79,7 +81,7 @@ class Scene:
             held={
                 name: self._held_target(index)
                 for index, name in enumerate(names(model, "actuator"))
-                if name and index not in commanded and model.actuator_ctrlnum[index]
+                if name not in unnamed and index not in commanded and model.actuator_ctrlnum[index]
             },
             gripper=gripper,
             ready=ready.tolist(),
@@ -101,6 +103,16 @@ class Scene:
             hulls={one.name: hull(model, one.name) for one in task.object},
         )
 
+    def _ready(self, above: np.ndarray, keyframe: np.ndarray | None) -> np.ndarray:
+        anatomy, posture = self.anatomy, self.task.posture
+        if not posture:
+            return pointing_down(anatomy, above, None if keyframe is None else keyframe[anatomy.addresses])[0]
+        if len(posture) != len(anatomy.joints):
+            joints = ", ".join(self.model.joint(joint).name for joint in anatomy.joints)
+            raise InputError(f"posture needs one number for each of the joints {joints}. Give those, or remove it.")
+        first = np.clip([posture], *anatomy.limits.T)
+        return anatomy.chain.solve(first, above, anatomy.chain.held(first[0]))[0]
+
     def _held_target(self, actuator: int) -> float:
         target = self.start_targets[self.model.actuator_ctrladr[actuator]]
         accepted = servos.accepted(self.model, actuator)
@@ -117,18 +129,28 @@ class Scene:
         clear = model.qpos0.copy()  # with the objects out of the fingers' way
         clear[self.anatomy.addresses] = ready
         clear[self.object_addresses + 2] += 100 + np.arange(len(self.bodies))
-        jaws = self.anatomy.jaws(task.gripper, clear)
+        fingers = {one.actuator: (one.closed, one.open) for one in task.fingers}
+        jaws = self.anatomy.jaws(task.gripper, clear, fingers)
+        if fingers:  # the model's own positions for them may overlap
+            parents = model.body_parentid[model.jnt_bodyid]
+            own = model.jnt_qposadr[[self.anatomy.hand in lineage(model, body) for body in parents]]
+            self.start[own] = jaws.opened[own]
         for one in lifted:
             if (width := np.ptp(self.extents[one.name], axis=0)[:2].min()) > jaws.width:
                 raise InputError(
                     f"{one.name} is {width:.3g} m wide, and the gripper opens by at most {jaws.width:.3g} m. "
                     "Use a smaller object."
                 )
-        targets, positions = (
-            (closed, closed + task.opening * (opened - closed)) for closed, opened in (jaws.targets, jaws.positions)
-        )
-        self.start_targets[model.actuator_ctrladr[model.actuator(task.gripper).id]] = targets[1]
-        return Gripper(task.gripper, model.joint(jaws.joint).name, targets, positions) if task.opening else None
+
+        def used(closed: float, opened: float) -> tuple[float, float]:
+            return closed, closed + task.opening * (opened - closed)
+
+        followers = {name: used(*ends) for name, ends in fingers.items() if name != task.gripper}
+        joint = model.joint(jaws.joint).name
+        gripper = Gripper(task.gripper, joint, used(*jaws.targets), used(*jaws.positions), followers)
+        for name, (_, opened) in gripper.ends.items():
+            self.start_targets[model.actuator_ctrladr[model.actuator(name).id]] = opened
+        return gripper if task.opening else None
 
     def _require_metres(self) -> None:
         task, reach = self.task, self.anatomy.reach

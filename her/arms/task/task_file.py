@@ -11,7 +11,7 @@ from her.errors import InputError, suggestion
 from her.formats import storage
 from her.formats.config_file import read_toml
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def _ordered(corners: Any) -> Any:
@@ -29,6 +29,7 @@ def _repeated(count: int) -> BeforeValidator:
 
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Positive = Annotated[Number, Field(gt=0)]
+Amount = Annotated[Number, Field(ge=0)]
 Point = tuple[Number, Number, Number]
 Region = Annotated[tuple[Point, Point], AfterValidator(_ordered)]
 Factors = Annotated[tuple[Positive, Positive], _repeated(2), AfterValidator(_ordered)]
@@ -45,7 +46,7 @@ class Randomise(_Table, frozen=True):
     friction: Factors = (1, 1)
     gain: Factors = (1, 1)
     delay: Annotated[tuple[Periods, Periods], _repeated(2), AfterValidator(_ordered)] = (0, 0)
-    noise: Annotated[Number, Field(ge=0)] = 0
+    noise: Amount = 0
 
 
 class Object(_Table, frozen=True):
@@ -54,6 +55,23 @@ class Object(_Table, frozen=True):
     start: Region
     goal: Region | None = None  # without this or `on`, it must stay where it starts
     on: str | None = None
+
+
+class Servo(_Table, frozen=True):
+    """Takes the place of the model's actuators on a joint. With no `kp` it adds none, and only changes the joint."""
+
+    joint: Name
+    kp: Amount = 0
+    kv: Amount = 0
+    force: Positive | None = None
+    armature: Amount | None = None
+    friction: Amount | None = None
+
+
+class Finger(_Table, frozen=True):
+    actuator: Name
+    closed: Number
+    open: Number
 
 
 class TaskFile(_Table, frozen=True):
@@ -73,12 +91,26 @@ class TaskFile(_Table, frozen=True):
     goal: Region | None = None
     object: Annotated[tuple[Object, ...], Field(max_length=8)] = ()
     randomise: Randomise = Randomise()
+    arm_start: Literal["ready", "keyframe"] = "keyframe"  # a file of version 2 has the other default
+    posture: tuple[Number, ...] = ()  # of the arm's joints; it starts in the nearest one that is above the work
+    fingers: Annotated[tuple[Finger, ...], Field(max_length=32)] = ()
+    servos: tuple[Servo, ...] = ()
+    exclude: tuple[tuple[Name, Name], ...] = ()  # pairs of bodies that do not collide
+    release: tuple[Name, ...] = ()  # equalities that are turned off
 
     @classmethod
     def read(cls, path: Path) -> Self:
         table = read_toml(path, "task file")
-        storage.check_version(path, table.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
-        return cls.checked(table, str(path))
+        version = table.pop("format_version", 1)
+        storage.check_version(path, version, FORMAT_VERSION)
+        return cls.checked({"arm_start": "ready" if int(version) > 1 else "keyframe"} | table, str(path))
+
+    def content(self) -> str:
+        """For a checksum. Keys that came after `randomise` count only where used, so that older sums still hold."""
+        fields = list(TaskFile.model_fields.items())
+        later = fields[list(TaskFile.model_fields).index("randomise") + 1 :]
+        unused = {key for key, field in later if getattr(self, key) == field.default}
+        return self.model_dump_json(exclude={"model", *unused})
 
     @classmethod
     def checked(cls, table: dict[str, Any], source: str) -> Self:
@@ -115,6 +147,10 @@ class TaskFile(_Table, frozen=True):
             return "two objects have the same name. Give each its own."
         if names and not any(one.goal or one.on for one in self.object):
             return "no object has a goal. Give one a goal region, or name another object in its `on`."
+        if self.fingers and self.gripper not in [one.actuator for one in self.fingers]:
+            return "gripper must name one of the actuators in fingers. Change it, or remove fingers."
+        if len({one.joint for one in self.servos}) < len(self.servos):
+            return "two servos have the same joint. Keep one."
         bases = {one.name: one.on for one in self.object}
         for one in self.object:
             if one.goal and one.on:
@@ -132,7 +168,7 @@ def _explained(error: Any) -> str:
     keys = [key for key in error["loc"] if isinstance(key, str)]
     where = ".".join(keys)
     if error["type"] == "extra_forbidden":
-        tables: dict[str, type[_Table]] = {"randomise": Randomise, "object": Object}
+        tables: dict[str, type[_Table]] = {"randomise": Randomise, "object": Object, "servos": Servo, "fingers": Finger}
         known = tables.get(keys[0], TaskFile).model_fields
         if len(keys) > 1 and keys[-1] in TaskFile.model_fields:
             return f"{keys[-1]} belongs at the top of the file, above the first line in brackets."
