@@ -1,8 +1,8 @@
 """The three tasks that were first run after the learner was frozen. docs/examples must be on the Python path."""
 
 import gymnasium as gym
+import metaworld_goals  # noqa: F401 (registers WindowOpen-v0 and SweepInto-v0)
 import numpy as np
-from metaworld_goals import MetaWorldGoals
 
 RADIUS = 0.08  # of the goal's disc in Pusher's model
 
@@ -31,6 +31,3 @@ class PusherGoals(gym.Wrapper):
 
 
 gym.register("Pusher-v0", lambda: PusherGoals(), max_episode_steps=100)
-for task, name, axes in [("WindowOpen", "window-open", [0]), ("SweepInto", "sweep-into", [0, 1])]:
-    kwargs = {"name": name, "radius": 0.05, "axes": axes}
-    gym.register(f"{task}-v0", MetaWorldGoals, max_episode_steps=50, kwargs=kwargs)
