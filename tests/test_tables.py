@@ -139,12 +139,13 @@ def test_any_column_plots_and_mixed_machines_are_told(tmp_path):
 
 
 @pytest.mark.learns
-def test_failures_are_shown_and_mapped(expert, point_run, tmp_path, capsys):
-    assert her.render(point_run.out, tmp_path / "a.gif", failures=True, episodes=2).success == [0, 0]
-    assert main(["eval", str(point_run.out), "--episodes", "9", "--plot", str(tmp_path / "goals.svg")]) == 0
+def test_failures_are_shown_and_mapped(tmp_path, capsys):
+    novice = train("toys:Point-v0", tmp_path / "run", steps=12)  # too short to learn
+    assert her.render(novice.out, tmp_path / "a.gif", failures=True, episodes=2).success == [0, 0]
+    assert main(["eval", str(novice.out), "--episodes", "9", "--plot", str(tmp_path / "goals.svg")]) == 0
     assert "failure (" in (tmp_path / "goals.svg").read_text()
     easy = ["--env-kwargs", "threshold=9"]
-    assert main(["render", str(point_run.out), "--failures", "--out", str(tmp_path / "b.gif"), *easy]) == 0
+    assert main(["render", str(novice.out), "--failures", "--out", str(tmp_path / "b.gif"), *easy]) == 0
     assert "No episode failed" in capsys.readouterr().err
     assert not (tmp_path / "b.gif").exists()
 
