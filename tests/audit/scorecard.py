@@ -8,11 +8,10 @@ import sys
 import zlib
 from pathlib import Path
 
-_NUMBER = r"(?:np\.float\d+\()?(-?\d[\d.e+-]*)\)?"
-_COMPARISON = re.compile(rf"{_NUMBER} [<>]=? {_NUMBER}")
+_INEQUALITY = re.compile(r"[-+*/\d.e() ]+ [<>]=? [-+*/\d.e() ]+")
 
 _outcomes = {}
-_scores = collections.defaultdict(dict)
+_scores = collections.defaultdict(lambda: collections.defaultdict(list))
 
 
 def pytest_runtest_logreport(report):
@@ -23,9 +22,10 @@ def pytest_runtest_logreport(report):
 
 
 def pytest_assertion_pass(item, lineno, orig, expl):
-    """Keeps the numbers of each inequality, which show how narrowly it held."""
-    if found := _COMPARISON.search(expl.partition("\n")[0]):
-        _scores[item.nodeid][f"line {lineno}"] = re.sub(_NUMBER, lambda one: f"{float(one[1]):.3g}", found[0])
+    """Keeps the numbers of each inequality, which show how narrowly it held. Of a chain, pytest gives the last link."""
+    said = re.sub(r"np\.\w+\((.*?)\)", r"\1", expl.partition("\n")[0])
+    if _INEQUALITY.fullmatch(said):
+        _scores[item.nodeid][f"line {lineno}"].append(re.sub(r"(\.\d{3})\d+", r"\1", said))
 
 
 def pytest_sessionfinish():
@@ -61,7 +61,7 @@ def main(files):
         return {name: [column.get(name, "-") for column in columns] for name in names}
 
     scores = [
-        {f"{test}, {line}": score for test, lines in card["scores"].items() for line, score in lines.items()}
+        {f"{test}, {line}": "; ".join(held) for test, lines in card["scores"].items() for line, held in lines.items()}
         for card in cards
     ]
     outcomes = side_by_side([card["outcomes"] for card in cards])
