@@ -46,7 +46,7 @@ class Checks:
         if layout.gripper:
             closed, opened = layout.gripper.positions
             travel = (opened - closed) / (layout.opening or _LEAST_OPENING)
-            low, high = sorted([closed, closed + travel])
+            low, high = sorted([round(closed, 9) + 0.0, closed + travel])
             _require_in_range(layout.gripper.joint, readings.gripper[0, 0], low, high, _GRIPPER_SLACK * (high - low))
         if (depth := self._ground - self._chain.positions(readings.joints)[0, 2]) > self._place_slack:
             raise InputError(

@@ -42,20 +42,7 @@ def draft(request: Request, out: Path, progress: Callable[[str], None]) -> Draft
     progress(f"Reading {request.model} and measuring its arm.")
     rig = Rig(Mjcf.read(request.model), str(request.model), request.effector, request.gripper)
     _require_hand(rig, kind)
-    failures = []
-    for plan in _plans(rig, kind, count, progress):
-        rig.require_following(plan.tour())
-        if kind in LIFTS:
-            progress("Trying grasps.")
-            _search_grasp(plan)
-        progress(f"Playing {_EPISODES} episodes by script.")
-        outcome = _play(plan)
-        if outcome.solved.sum() >= _NEEDED:
-            break
-        progress(f"It solved {outcome.solved.sum()}, and {_NEEDED} are needed.")
-        failures.append(outcome)
-    else:
-        raise InputError(_refusal(rig, kind, max(failures, key=lambda one: one.solved.sum())))
+    plan, outcome = _proved(rig, kind, count, progress)
     # A slow arm gets longer episodes.
     plan.horizon = max(plan.horizon, 25 * int(np.ceil(1.2 * np.median(outcome.periods[outcome.solved]) / 25)))
     table = plan.table(kind, count)
@@ -65,6 +52,31 @@ def draft(request: Request, out: Path, progress: Callable[[str], None]) -> Draft
     )
     proof = f"A script {job} in {outcome.solved.sum()} of {_EPISODES} episodes."
     return Draft(written(kind, table, proof), [*_choices(plan, table), *rig.notes, proof])
+
+
+def _proved(rig: Rig, kind: str, count: int, progress: Callable[[str], None]) -> tuple[Plan, scripts.Outcome]:
+    """The first plan that the script solves."""
+    failures: list[scripts.Outcome] = []
+    for size, own, scale in _options(rig, kind, count):
+        things = f" for {', '.join(own)}" if own else f" for a box of {size:g} m" * bool(count)
+        progress(f"Looking for a region{things}.")
+        try:
+            plan = Plan(rig, kind, size, own, scale)
+            rig.require_following(plan.tour())
+            if kind in LIFTS:
+                progress("Trying grasps.")
+                _search_grasp(plan)
+            progress(f"Playing {_EPISODES} episodes by script.")
+            outcome = _play(plan)
+        except InputError:
+            if own or failures:  # a plain box is still to come, or has already shown a likelier cause
+                continue
+            raise
+        if outcome.solved.sum() >= _NEEDED:
+            return plan, outcome
+        progress(f"It solved {outcome.solved.sum()}, and {_NEEDED} are needed.")
+        failures.append(outcome)
+    raise InputError(_refusal(rig, kind, max(failures, key=lambda one: one.solved.sum())))
 
 
 def _require_hand(rig: Rig, kind: str) -> None:
@@ -85,8 +97,8 @@ def _require_hand(rig: Rig, kind: str) -> None:
         )
 
 
-def _plans(rig: Rig, kind: str, count: int, progress: Callable[[str], None]) -> Iterator[Plan]:
-    """What to try in turn, beginning with what changes the model least."""
+def _options(rig: Rig, kind: str, count: int) -> Iterator[tuple[float, list[str], float]]:
+    """The arguments of the plans to try in turn, beginning with what changes the model least."""
     size = fitting_size(rig, kind)
 
     def suits(name: str) -> bool:
@@ -100,20 +112,15 @@ def _plans(rig: Rig, kind: str, count: int, progress: Callable[[str], None]) -> 
             return False
         return bool(sides.max() < 3 * size and (kind not in LIFTS or sides[:2].min() < 0.8 * rig.hand.width))
 
-    def planned(size: float, own: list[str], scale: float = 1) -> Plan:
-        things = f" for {', '.join(own)}" if own else f" for a box of {size:g} m" * bool(count)
-        progress(f"Looking for a region{things}.")
-        return Plan(rig, kind, size, own, scale)
-
     if own := [name for name in free_bodies(rig.model) if suits(name)][:count]:
-        yield planned(size, own)
-    yield planned(size, [])
+        yield size, own, 1
+    yield size, [], 1
     if count:
-        yield planned(round(size * (0.75 if kind in LIFTS else 1.4), 3), [], 0.7)
+        yield round(size * (0.75 if kind in LIFTS else 1.4), 3), [], 0.7
     if rig.replace_servos():
         if kind in LIFTS:
             rig.replace_finger_servos()
-        yield planned(size, [], 0.7)
+        yield size, [], 0.7
 
 
 def _moves_freely(model: Any, name: str, sides: np.ndarray) -> bool:
