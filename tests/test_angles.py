@@ -1,5 +1,8 @@
 """Goals that hold an angle: finding it, turning it into a length, and the object's own frame."""
 
+import json
+import shutil
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -149,3 +152,12 @@ def test_the_config_of_a_released_run_repeats_it_without_an_angle_or_a_limit_on_
 @pytest.mark.learns
 def test_a_bar_is_pushed_to_a_pose_with_no_settings(tmp_path):
     assert train("turners:Bar-v0", tmp_path, {}, steps=30_000, eval_every=10**6).success_rate >= 0.7
+
+
+@pytest.mark.parametrize("name", ["own-frame", "chained-planners"])
+def test_a_stored_run_of_version_4_acts_the_same_and_resumes(name, tmp_path):
+    folder = shutil.copytree(TESTS / "fixtures/runs-v4" / name, tmp_path / "run")
+    expected, policy = json.loads((folder / "expected.json").read_text()), her.load_policy(folder)
+    np.testing.assert_allclose([policy.act(one) for one in expected["observations"]], expected["actions"], atol=1e-5)
+    resumed = her.train(her.Config(env=expected["env"], resume=folder, steps=180))
+    assert resumed.metrics[-1]["updates"] > expected["updates"]

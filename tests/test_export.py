@@ -1,13 +1,19 @@
 import json
+import re
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from helpers import agent_for, explored, run
+from helpers import ROOT, agent_for, explored, run
 
+import her
 from her.cli import main
+from her.envs.rollout import play_policy
+from her.envs.task import Task
+from her.goals.point import GOAL_KEYS
 from her.policies.export import export
+from her.policies.loading import shipped_policies
 
 
 @pytest.mark.parametrize(
@@ -40,6 +46,23 @@ def test_the_exported_policy_gives_the_same_actions(env, settings, tmp_path):
         (actions,) = session.run(["action"], inputs)
         assert actions.shape == (count, *policy.action_spec.low.shape)
         assert (np.abs(actions - policy.act(inputs)) <= 1e-5 * (policy.action_spec.high - policy.action_spec.low)).all()
+
+
+@pytest.mark.parametrize(
+    "task",
+    [pytest.param(task, marks=[] if "BlockFull" in task else pytest.mark.slow) for task in shipped_policies()],
+)
+def test_a_shipped_policy_exports_as_closely_as_the_guide_says(task, tmp_path):
+    promised = float(re.search(r"to (\S+) of the action range", (ROOT / "docs/guides/export.md").read_text())[1])
+    policy = her.load_policy(task)
+    export(policy, tmp_path / "p.onnx")
+    assert str(ROOT).encode() not in (tmp_path / "p.onnx").read_bytes()
+    played = Task(task)
+    episodes = list(play_policy(policy, played.envs, range(6), played.horizon))
+    seen = {key: np.float32(np.concatenate([one.observations[key] for one in episodes])) for key in GOAL_KEYS}
+    (actions,) = onnxruntime.InferenceSession(tmp_path / "p.onnx").run(["action"], seen)
+    errors = np.abs(actions - policy.act(seen)) / (policy.action_spec.high - policy.action_spec.low)
+    assert errors.max() <= promised
 
 
 def test_the_file_needs_only_onnxruntime_and_numpy(point_run, tmp_path):

@@ -49,7 +49,6 @@ def test_a_new_process_gets_the_same_actions_without_torch_mujoco_or_mpi(point_r
 import json, sys
 sys.modules.update(torch=None, mujoco=None, mpi4py=None, gymnasium=None)
 import her
-from her.policies.policy import FORMAT_VERSION as POLICY_VERSION
 print(json.dumps(her.load_policy(sys.argv[1]).act(json.loads(sys.argv[2])).tolist()))
 """
     batch = observations(5)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from her.agents.hindsight.aid import Aid, Setup
+from her.agents.hindsight.aid import Aid
 from her.agents.hindsight.needs import NO_CAMERA, Need, idle_if, unwrapped
 from her.aids.shown import ShownGoal, lacks_pose
 from her.arrays import lengths
@@ -126,14 +126,16 @@ class Turns(Aid):
 
     @classmethod
     def policy_inputs(cls, settings: Settings, task: Task) -> list[Input]:
-        goal = Pose(symmetry=settings.symmetry)
+        goal = settings.goal_kind(task)
+        assert isinstance(goal, Pose)
         turn = Turn(goal, settings.near_turn, settings.max_turn if settings.shows_only_turn else None)
         place = Place(goal, settings.near_distance, settings.place_within)
         return [turn] if settings.goal_input == "rotation" else [place, turn]
 
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(setup)
-        self._goal = Pose(symmetry=setup.settings.symmetry)
+    @property
+    def _goal(self) -> Pose:
+        assert isinstance(self.setup.goal, Pose)
+        return self.setup.goal
 
     def wrap_strategy(self, strategy: GoalStrategy) -> GoalStrategy:
         own = self.setup.settings
