@@ -18,7 +18,7 @@ from her.goals.angled import Angled
 from her.goals.point import GOAL_KEYS
 from her.policies.export import export
 
-PROBED = {"steps": 1800, "updates_per_cycle": 1, "eval_episodes": 1, "eval_every": 10**6}
+PROBED = {"steps": 2400, "updates_per_cycle": 1, "eval_episodes": 1, "eval_every": 10**6}
 FRAMED = {"goal_angle": [2], "angle_radius": 0.2, "effector": [0, 1], "length_scale": 0.2, "frame_actions": [0, 1]}
 FRAMED |= {"frame_hidden": [2, 3, 4, 5, 6], "past_readings": 2, "past_actions": 1, "near_distance": 0.1}
 

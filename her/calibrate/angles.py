@@ -81,7 +81,9 @@ def without(episodes: Sequence[Episode], entries: Sequence[int]) -> list[Episode
     ]
 
 
-def with_frame(angle: Angle, episodes: Sequence[Episode], effector: Candidate, delay: int, goal: Angled) -> Angle:
+def with_frame(
+    angle: Angle, episodes: Sequence[Episode], sweeps: Sequence[Episode], effector: Candidate, delay: int, goal: Angled
+) -> Angle:
     """Adds the actions that move the effector in the plane, and counts the angle from the first axis to the second."""
     paths = [flat(one, "observation")[:, effector[:2]] for one in episodes]
     actions = [one.actions.reshape(len(one), -1).astype(np.float64) for one in episodes]
@@ -96,12 +98,12 @@ def with_frame(angle: Angle, episodes: Sequence[Episode], effector: Candidate, d
     if slowest < _EVEN * fastest or np.linalg.norm(np.delete(response, pair, 0)) > (1 - _EVEN) * fastest:
         return angle
     angle = angle._replace(actions=pair[:: 1 if np.linalg.det(response[pair]) > 0 else -1].tolist())
-    # A push that passes to the right of an object's centre turns it from the first axis to the second.
+    # The part of an object that is being pushed follows the effector, which tells the way in which the angle counts.
     agreement = 0.0
-    for episode, path in zip(episodes, paths, strict=True):
+    for episode in sweeps:
         achieved = flat(episode, "achieved_goal")
-        places = goal.position(achieved)[:, :2]
-        (x, y), (dx, dy) = (path - places)[:-1].T, np.diff(path, axis=0).T
+        offsets = flat(episode, "observation")[:, effector[:2]] - goal.position(achieved)[:, :2]
+        (x, y), (dx, dy) = (offsets[:-1] + offsets[1:]).T, np.diff(offsets, axis=0).T
         agreement += np.sign(x * dy - y * dx) @ np.sin(np.diff(goal.radians(achieved)))
     angle = angle if agreement >= 0 else angle._replace(entries=angle.entries[::-1], unit=-angle.unit)
     return angle._replace(hidden=_repeats(episodes, effector, pair, delay, goal) or None)

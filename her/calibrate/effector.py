@@ -23,6 +23,7 @@ _FEWEST_CONTACTS = 4
 _NEAR = 0.65  # an effector's distance at contact, as a share of its usual one
 _TRIAL_NOISE = 0.3
 _SETTLING_STEPS = 3  # a trial waits this long, since a contact shows only after a rest
+_SWEEP_STEPS = 5
 _STRIDE = 3  # steps for which random actions are held
 
 
@@ -47,20 +48,31 @@ class EffectorSearch:
         return [one for other in in_turn for one in (in_turn[0], other)]
 
     def trial(
-        self, candidate: Candidate, rng: np.random.Generator, entry: int = 0, skipped: Sequence[int] = ()
+        self,
+        candidate: Candidate,
+        rng: np.random.Generator,
+        entry: int = 0,
+        skipped: Sequence[int] = (),
+        scatter: float = 0,
     ) -> Callable[[Observations], np.ndarray]:
-        """Chooses one episode's actions, which drive these columns to the object that starts at the goal's `entry`."""
+        """Chooses one episode's actions, which drive these columns to the object that starts at the goal's `entry`.
+
+        With a `scatter`, they sweep to and fro through the object, between points about that far from it.
+        """
         actions = [episode.actions.reshape(len(episode), -1).astype(np.float64) for episode in self._episodes]
         moves = np.concatenate([np.diff(flat(one, "observation")[:, candidate], axis=0) for one in self._episodes])
         response = np.linalg.lstsq(delayed(actions, self._delay), moves, rcond=None)[0]
         steering = np.linalg.pinv(response, rcond=0.05)
         taken: list[np.ndarray] = []
+        aside = np.zeros(len(candidate))
 
         def choose(observations: Observations) -> np.ndarray:
             position = observations["observation"].reshape(1, -1)[:, candidate]
             position = position + sum(action @ response for action in taken[::-1][: self._delay])
             target = np.delete(observations["achieved_goal"], skipped)[None, entry : entry + len(candidate)]
-            action = (target - position) @ steering * (len(taken) >= _SETTLING_STEPS)
+            if scatter and len(taken) % _SWEEP_STEPS == 0:
+                aside[:2] = rng.normal(0, scatter, 2)
+            action = (target + aside - position) @ steering * (len(taken) >= _SETTLING_STEPS)
             action /= max(np.abs(action).max(), 1)
             # The noise keeps it from resting on top of the object.
             taken.append(rng.normal(action, _TRIAL_NOISE).clip(-1, 1).astype(np.float32))
@@ -114,12 +126,10 @@ class EffectorSearch:
         return likeliest if plausible and arrivals >= _FEWEST_CONTACTS else None
 
     def object_size(self, effector: Candidate, episodes: Sequence[Episode]) -> float | None:
-        """The effector's usual distance from the object's centre when that begins to move."""
-        gaps = [
-            _gaps(effector, flat(one, "observation"), flat(one, "achieved_goal"))[row]
-            for one, row in self._contacts(episodes)
-        ]
-        return float(np.median(gaps)) if gaps else None
+        """How far from the object's centre the effector usually is while that moves."""
+        paths = [(flat(one, "observation")[1:], flat(one, "achieved_goal")) for one in episodes]
+        gaps = [_gaps(effector, seen, path[1:])[distances(path, 1) > self._tolerance] for seen, path in paths]
+        return float(np.median(np.concatenate(gaps))) if any(map(len, gaps)) else None
 
     def _contacts(self, episodes: Sequence[Episode]) -> list[tuple[Episode, int]]:
         """Of the goal's first position, since its later entries may be other objects."""

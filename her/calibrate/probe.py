@@ -30,6 +30,7 @@ _RANDOM_STEPS = 400
 _RANDOM_EPISODES = 8
 _TRIAL_EPISODES = 16
 _TRIAL_STEPS = 1600
+_SWEEPING_STEPS = 900
 _FAR_STEPS = 60
 GENTLE = 0.25
 _RESTING = 0.5  # an object stands still for more than this share of the time
@@ -100,7 +101,13 @@ class Probe:
             search = EffectorSearch(self._placed(), found.rest_tolerance, found.goal_distance, found.response.delay)
             found = replace(found, effector=self._find_effector(search))
             if found.angle and found.effector:
-                found = self._context.world.on_rank_0(lambda: self._with_size(search, found))
+                first, steps = len(self._seen), self._steps() + _SWEEPING_STEPS
+                for _ in self._trials(search, [(found.effector, 0)], found.goal_distance / 2):
+                    if self._steps() >= steps:
+                        break
+                found = self._context.world.on_rank_0(
+                    lambda: self._with_size(search, found, self._seen[first:] or self._seen)
+                )
             elif found.threshold and goal_parts is None:
                 goal_parts = self._count_objects(search, found)
         if found.has_far_goals and not self._out_of_steps():
@@ -117,12 +124,14 @@ class Probe:
     def _placed(self) -> list[Episode]:
         return angles.without(self._seen, self._angle)
 
-    def _with_size(self, search: EffectorSearch, found: Measurements) -> Measurements:
+    def _with_size(self, search: EffectorSearch, found: Measurements, sweeps: list[Episode]) -> Measurements:
         """An object that must be turned is pushed at its rim, so its size matters, and not the threshold."""
         assert found.angle and found.effector
-        size = scale.rounded(search.object_size(found.effector, self._placed()) or found.length_scale)
+        size = scale.rounded(
+            search.object_size(found.effector, angles.without(sweeps, self._angle)) or found.length_scale
+        )
         goal = Angled(math.prod(self._task.shapes["desired_goal"]), found.ignored_entries, *found.angle[:2])
-        angle = angles.with_frame(found.angle, self._seen, found.effector, found.response.delay, goal)
+        angle = angles.with_frame(found.angle, self._seen, sweeps, found.effector, found.response.delay, goal)
         return replace(found, length_scale=size, angle=angle._replace(radius=size, of_object=True))
 
     def _gentle_speed(self) -> float:
@@ -197,7 +206,7 @@ class Probe:
         size = float(np.median(np.concatenate(gaps))) if any(map(len, gaps)) else radius
         return Objects(count, radius, scale.rounded(size), objects.object_columns(seen, count, found.rest_tolerance))
 
-    def _trials(self, search: EffectorSearch, aims: list[tuple[Candidate, int]]) -> Iterator[None]:
+    def _trials(self, search: EffectorSearch, aims: list[tuple[Candidate, int]], scatter: float = 0) -> Iterator[None]:
         """Plays cycles that steer these columns to these entries of the goal in turn, and pauses after each."""
         first_episode = len(self._seen)
         first_step = self._steps()
@@ -207,7 +216,7 @@ class Probe:
             episodes = []
             for number, seed in enumerate(seeds, first - first_episode):
                 candidate, entry = aims[number % len(aims)]
-                choose = search.trial(candidate, rng, entry, self._angle)
+                choose = search.trial(candidate, rng, entry, self._angle, scatter)
                 episodes += play(task.envs, [seed], task.horizon, choose, task.action_spec.to_task_units)
             return episodes
 
