@@ -49,7 +49,7 @@ class Agent:
         self.losses: dict[str, float] = {}  # and other metrics, of the latest cycle
         self.tensors: dict[str, Tensor] = {}  # the same on all learners
         self._played: list[list[Episode]] = []
-        self._reports: dict[str, list[Any]] = collections.defaultdict(list)
+        self.reports: dict[str, list[Any]] = collections.defaultdict(list)
         self._dealt = 0
         self._drifted = False
 
@@ -117,7 +117,7 @@ class Agent:
     def report(self, **values: Tensor | float) -> None:
         """Metrics, which are averaged over the cycle and the ranks."""
         for name, value in values.items():
-            self._reports[name].append(value.detach() if isinstance(value, Tensor) else float(value))
+            self.reports[name].append(value.detach() if isinstance(value, Tensor) else float(value))
 
     def state(self) -> State:
         """What the constructor takes back as `saved`. Asked of rank 0, whose state is every learner's."""
@@ -252,8 +252,8 @@ class Agent:
             tensor.copy_(torch.from_numpy(arrays[name]))
 
     def _average_reports(self) -> None:
-        own = {name: float(sum(values) / len(values)) for name, values in self._reports.items()}
-        self._reports.clear()
+        own = {name: float(sum(values) / len(values)) for name, values in self.reports.items()}
+        self.reports.clear()
         everyone = self.world.allgather(own)
         for name in dict.fromkeys(name for reports in everyone for name in reports):
             self.losses[name] = float(np.mean([reports[name] for reports in everyone if name in reports]))

@@ -32,6 +32,7 @@ _UNSEEN_WAY_BACK = 1.5  # times the cost of a move that has been made
 class WaypointMap(Aid):
     SWITCH = "waypoints"
     USES = (Landmarks,)
+    RIVAL = (("waypoints", False), ("frontier", False))  # a map misleads where walls move, or a vehicle cannot turn
 
     @dataclass(frozen=True)
     class Settings(HindsightSettings):

@@ -9,6 +9,7 @@ from typing import Any
 from her import aids
 from her.agents.cycle import Agent
 from her.agents.hindsight.agent import HindsightAgent
+from her.agents.hindsight.contest import Contest, rival_settings
 from her.agents.hindsight.learner import Learner
 from her.agents.teaching import Teacher
 from her.engine.context import Context
@@ -77,7 +78,10 @@ def build(
     arguments = (settings, task, context, saved)
     if teachers:
         return kind(*arguments, teachers).ready()
-    agent = (
-        HindsightAgent(kind, aids.turned_on(settings), *arguments) if issubclass(kind, Learner) else kind(*arguments)
-    )
-    return agent.ready(played)
+    if not issubclass(kind, Learner):
+        return kind(*arguments).ready(played)
+    if not settings.rival:
+        return HindsightAgent(kind, aids.turned_on(settings), *arguments).ready(played)
+    other = rival_settings(settings, task)
+    rival = functools.partial(HindsightAgent, kind, aids.turned_on(other), other)
+    return Contest(rival, kind, aids.turned_on(settings), *arguments).ready(played)

@@ -31,6 +31,7 @@ _RANDOM_EPISODES = 8
 _TRIAL_EPISODES = 16
 _TRIAL_STEPS = 1600
 _SWEEPING_STEPS = 900
+_STARTS = 16
 _FAR_STEPS = 60
 GENTLE = 0.25
 _RESTING = 0.5  # an object stands still for more than this share of the time
@@ -171,8 +172,17 @@ class Probe:
             horizon=task.horizon,
             has_images=bool(task.observation_spec.images),
             angle=angle and angle._replace(radius=scale.rounded(distance / 2)),
-            steps_to_goal=min(distance / (motion.speed(moving) or 1e-30), task.horizon),
+            steps_to_goal=min(
+                self._far_distance(distance, ignored + turning) / (motion.speed(moving) or 1e-30), task.horizon
+            ),
         )
+
+    def _far_distance(self, played: float, left_out: list[int]) -> float:
+        """A long episode shows only one goal, so further starts are looked at. A quarter of the goals lie further."""
+        if self._task.horizon <= 2 * _FAR_STEPS or left_out:
+            return played
+        starts = (self._task.single.reset([seed]) for seed in episode_seeds(_STARTS, 0, Purpose.CHECK))
+        return float(np.quantile([np.linalg.norm(one["desired_goal"] - one["achieved_goal"]) for one in starts], 0.75))
 
     def _find_effector(self, search: EffectorSearch) -> Candidate | None:
         order = self._context.world.on_rank_0(search.trial_order)

@@ -26,7 +26,9 @@ _ADDED_IN_3 = (
     | dict.fromkeys(("symmetry", "near_distance", "near_turn", "coast_distance", "ignored_goal_entries"), "off")
     | dict.fromkeys(("past_actions", "past_readings", "bonus_share", "reward_shift"), 0)
 )
-_ADDED_IN_4 = dict.fromkeys(("goal_angle", "frame_actions", "frame_hidden", "lowest_reward"), "off")
+_ADDED_IN_4: Table = dict.fromkeys(("goal_angle", "frame_actions", "frame_hidden", "lowest_reward"), "off") | {
+    "rival": {}
+}
 _AGENT_KEYS = {
     "read_out.steps": "LearntEffector.steps",
     "read_out.contacts": "LearntEffector.contacts",

@@ -101,8 +101,13 @@ def _from_probe(measurements: Measurements, given: dict[str, Any]) -> dict[str, 
     values = measured.from_probe(measurements)
     for aid in aids.available(given.get("aid", ())):
         values |= aid.from_probe(measurements)
-    for aid in aids.turned_on(algorithm_settings_in(values | given)):
+    turned_on = aids.turned_on(algorithm_settings_in(values | given))
+    for aid in turned_on:
         values |= aid.recipe(measurements)
+    if without := dict(pair for aid in turned_on if aid.SWITCH not in given for pair in aid.RIVAL):
+        other = _from_probe(measurements, without | given) | without
+        ours, theirs = (as_table(algorithm_settings_in(own | given)) for own in (values, other))
+        values["rival"] = {name: value for name, value in theirs.items() if value != ours[name]}
     return values
 
 

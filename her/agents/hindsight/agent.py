@@ -48,7 +48,9 @@ class HindsightAgent(Agent):
         task: Task,
         context: Context,
         saved: State | None,
+        reward_check: RewardCheck | None = None,
     ) -> None:
+        """`reward_check` is another learner's, if that one packs the episodes."""
         super().__init__(task, context, saved)
         self.settings = settings
         self._capacity = self.capacity(settings.replay_size)
@@ -61,11 +63,11 @@ class HindsightAgent(Agent):
                     f"A cycle has too few episodes for {context.learners} learners. "
                     "Raise episodes_per_cycle, or lower --learners."
                 )
-            self.reward_check = None if task.as_shipped else RewardCheck(task, settings.trust_reward)
+            self.reward_check = None if task.as_shipped else reward_check or RewardCheck(task, settings.trust_reward)
             reward_function = self.reward_check.reward_function if self.reward_check else task.robot
             assert reward_function
             self.reward_function: RewardFunction = reward_function
-            if self.reward_check:
+            if self.reward_check and not reward_check:
                 self.reward_check.check_at_start(self.saved.get("findings"))
             self.parts = Parts(settings, task, self.world, aids)
             self.columns = self.parts.columns
@@ -78,14 +80,21 @@ class HindsightAgent(Agent):
             self.reward_check.share(self.world)
 
     def explore(self, rng: np.random.Generator) -> list[Episode]:
+        return self.play(self.cycles, rng)
+
+    def play(self, cycle: int, rng: np.random.Generator, aimed: bool = True) -> list[Episode]:
+        """That cycle's episodes. Unless they are `aimed`, no aid sends them to other goals than their own."""
         context = self.context
         count = context.episodes_left(self.steps, self.settings.episodes_per_cycle or 1, self.task.horizon)
-        seeds = episode_seeds(count, context.seed, Purpose.TRAINING, self.world.rank, self.cycles)
-        return collect(self.task, self.exploring_policy, self.parts, seeds, self.steps, rng)
+        seeds = episode_seeds(count, context.seed, Purpose.TRAINING, self.world.rank, cycle)
+        return collect(self.task, self.exploring_policy, self.parts, seeds, self.steps, rng, aimed)
 
-    def pack(self, episodes: list[Episode]) -> list[Packed]:
+    def observe(self, episodes: list[Episode]) -> None:
         for aid in self.parts.aids:
             self.report(**aid.observe(episodes) or {})
+
+    def pack(self, episodes: list[Episode]) -> list[Packed]:
+        self.observe(episodes)
         if self.reward_check:
             return self.reward_check.pack(episodes, self.columns, self.world)
         return [self.columns.pack(episode) for episode in episodes]
@@ -146,11 +155,14 @@ class HindsightAgent(Agent):
             self.store(packed)
 
     def state(self) -> State:
-        returns = self.batches.returns
-        state: State = {"replay_size": self._capacity, "reward_range": returns.ongoing, "final_range": returns.final}
+        state: State = {"replay_size": self._capacity}
         state["findings"] = self.reward_check.reward_function.findings if self.reward_check else {}
         state |= demos.demos_state(self.batches.demos) if self.batches.demos else {}
-        return super().state() | state | self.parts.aid_state()
+        return super().state() | state | self.learner_state()
+
+    def learner_state(self) -> State:
+        returns = self.batches.returns
+        return {"reward_range": returns.ongoing, "final_range": returns.final} | self.parts.aid_state()
 
     def experience(self) -> Iterator[State]:
         if self.context.learns and not self.task.recorded:

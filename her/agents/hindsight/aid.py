@@ -42,6 +42,7 @@ class Aid:
     Settings: ClassVar[type] = HindsightSettings  # a subclass of this declares the aid's own
     SWITCH = ""  # the setting, or the property of the settings, that turns it on; without one it is always on
     USES: tuple[type["Aid"], ...] = ()  # aids without settings, which are on whenever this one is
+    RIVAL: tuple[tuple[str, Any], ...] = ()  # if the probe turns it on, a learner with these values is tried beside it
     SAVED: tuple[str, ...] = ()  # attributes for checkpoints: arrays or JSON values, which all ranks have alike
     inputs = 0  # that it adds to the networks for exploring and learning only; they are 0 until it sets them
     batch_rows = 0  # of each batch, which `own_samples` fills

@@ -14,7 +14,7 @@ from her.policies.observations import Observations
 
 
 def collect(
-    task: Task, policy: GoalPolicy, parts: Parts, seeds: list[int], steps: int, rng: np.random.Generator
+    task: Task, policy: GoalPolicy, parts: Parts, seeds: list[int], steps: int, rng: np.random.Generator, aimed: bool
 ) -> list[Episode]:
     """`steps` are the run's, before these episodes."""
     lockstep = Lockstep()
@@ -26,7 +26,7 @@ def collect(
 
     def explore(moment: Moment, past: np.ndarray | None) -> np.ndarray:
         for aid, planner, plan in zip(parts.aids, planners, plans, strict=True):
-            if (goals := aid.aim(moment, rng)) is not None:
+            if aimed and (goals := aid.aim(moment, rng)) is not None:
                 goals = goals.reshape(moment.observations["desired_goal"].shape)
                 moment = moment._replace(observations=moment.observations | {"desired_goal": goals})
             if planner:

@@ -18,6 +18,10 @@ MOST_UPDATES_AT_ONCE = 500
 _LOOK_AHEAD = 0.4  # how far the discount sees, as a share of the horizon
 _UNDISCOUNTED = Need(lambda own, _: own.gamma == 1, "with gamma = 1 a shift changes what an early ending is worth")
 _OWN_ACTIONS = Need(lambda own, task: own.demos or task.recorded, "recorded actions span the whole range")
+_SHARED_PARTS = Need(
+    lambda own, _: own.sampler or own.explorer or plugins.is_name(own.relabel),
+    "two learners cannot share your sampler, goal strategy or explorer",
+)
 RELABELS = (idle_if(lambda own: own.relabel == "none", "relabel is none"),)
 _DEMOS = (idle_if(lambda own: not own.demos, "there are no demos"),)
 _NO_EXPLORER = (idle_if(lambda own: own.explorer, "your explorer makes the noise"),)
@@ -55,6 +59,12 @@ class HindsightSettings:
     explorer: str | None = setting(None, "your own exploration noise", unset="off", part=True)
     explorer_kwargs: dict[str, Any] = _kwargs("explorer")
     aid: list[str] = setting([], "your own aid; repeat it for several", part=True, needs=(NO_CAMERA,))
+    rival: dict[str, Any] = setting(
+        {},
+        "other values of settings for a second learner; the run keeps the one that reaches more goals",
+        measured=True,
+        needs=(PLAY, _SHARED_PARTS),
+    )
     reward_scale: float = setting(1.0, "factor on the rewards that the critic learns from", above=0, measured=True)
     reward_shift: float = setting(
         0.0,
