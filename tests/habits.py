@@ -39,7 +39,7 @@ class Glider(gym.Env):
 
     def observe(self):
         state, place = (self.np_random.normal(one, self.noise) for one in (self.state(), self.position))
-        return {"observation": state, "achieved_goal": place, "desired_goal": self.goal}
+        return {"observation": state, "achieved_goal": place, "desired_goal": self.goal.copy()}
 
     def describe(self):
         return {"is_success": self.held > 0}
@@ -80,8 +80,8 @@ class ShowsGoal(Glider):
 
 
 class GoalsElsewhere(Glider):
-    def reset(self, **options):
-        super().reset(**options)
+    def reset(self, **kwargs):
+        super().reset(**kwargs)
         self.goal = self.goal + 5
         return self.observe(), {}
 
@@ -114,9 +114,9 @@ class Falls(Glider):
 class EndsAtItsLimit(Glider):
     """It reports its time limit as a termination."""
 
-    def reset(self, **options):
+    def reset(self, **kwargs):
         self.time = 0
-        return super().reset(**options)
+        return super().reset(**kwargs)
 
     def ends(self, info):
         self.time += 1

@@ -111,7 +111,8 @@ def test_a_fault_on_one_rank_ends_the_whole_job(fault, split, message, tmp_path)
     job = start("train", *task, "--out", tmp_path, *flags(steps=10**9), *split, ranks=2)
     assert any(line == "FAULT\n" for line in iter(job.stderr.readline, ""))
     assert job.wait(timeout=10) != 0
-    said = job.stderr.read()
+    with job:  # closes its pipes
+        said = job.stderr.read()
     assert message in said
     assert ("in step\n" in said) == (fault == "raise")  # the traceback
     assert her.load_policy(tmp_path / "checkpoint").origin["steps"] == 480

@@ -149,4 +149,4 @@ def test_in_a_browser_it_runs_pauses_and_resets(source, tmp_path):
             browser.close()
     finally:
         job.terminate()
-        job.wait()
+        job.communicate()
