@@ -107,9 +107,6 @@ class ArmSimulator:
     def unstable(self, copy: int) -> bool:
         return stability.take_warnings(self.copies[copy].data)
 
-    def close(self) -> None:
-        self.copies.clear()
-
     def _effectors(self, rows: np.ndarray) -> np.ndarray:
         body, point = self.scene.anatomy.body, self.scene.anatomy.point
         origins, axes = np.empty((len(rows), 3)), np.empty((len(rows), 9))
