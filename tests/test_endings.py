@@ -100,7 +100,9 @@ def test_a_relabelled_step_ends_just_when_its_new_goal_has_been_held(name):
     draw = batches.store.draw(6000, np.random.default_rng(0))
     steps = batches.hindsight.relabel(batches.store, draw, np.random.default_rng(1))
     goal = steps.now[:, columns.desired].numpy()
-    reached = [batches.store.read(draw.row + 1 - back, columns.achieved).numpy() for back in range(3)]
+    # Rows before an episode's first may never have been written.
+    rows = [draw.row + 1 - draw.behind.clip(max=back) for back in range(3)]
+    reached = [batches.store.read(own, columns.achieved).numpy() for own in rows]
     held = (draw.behind >= 2) & np.all([habits.Holds().near(one, goal) for one in reached], 0)
     was_last = steps.now[:, columns.ending].numpy() > 0
     assert min(held.sum(), (was_last & ~held).sum()) > 10

@@ -185,7 +185,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one(zigzag, tmp_path):
     assert_same_run(zigzag.out, tmp_path)
 
 
-@pytest.mark.parametrize("learners", ["all", "1"])
+@pytest.mark.parametrize("learners", ["all", pytest.param("1", marks=pytest.mark.slow)])
 def test_ranks_share_one_map_and_resume_exactly(learners, tmp_path):
     options = SHORT | {"env": "far:Zigzag-v0", "learners": learners}
     for name, steps in (("whole", 3200), ("parts", 1600)):

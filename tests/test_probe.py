@@ -25,7 +25,7 @@ SMALL = {"hidden_size": 64, "hidden_layers": 2, "eval_every": 10**6, "eval_episo
 
 
 def findings(env, seed=0, **kwargs):
-    return Probe(Task(Source(env, kwargs)), Context(Communicator(), 1, torch.device("cpu"), seed), 7).run()
+    return Probe(Task(Source(env, kwargs)), Context(Communicator(), 1, torch.device("cpu"), seed), 7).run({})
 
 
 def stored(run):

@@ -108,7 +108,7 @@ def test_a_config_saved_on_windows_reads_like_the_clean_one(encoding, steps, tmp
     [
         (b"gamma: 0.9", "not valid TOML.*line 1"),
         (CLEAN.encode("cp1252"), "Save it as UTF-8"),
-        (b"format_version = 4", "newer release"),
+        (b"format_version = 99", "newer release"),
         (None, "Cannot read"),
     ],
 )

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from her.agents.hindsight.aid import Setup
 from her.aids.strokes import Strokes
 from her.formats.config_file import read_config
+from her.goals.point import Point
 from her.replay.hindsight import Hindsight
 from her.replay.rows import Columns, Packed
 from her.replay.store import ReplayBuffer
@@ -16,7 +17,7 @@ from her.replay.view import Replay, final
 
 COLUMNS = Columns(observation=1, goal=1, action=1)
 SETTINGS = Strokes.Settings(effector=[0], coast_distance=2, rest_tolerance=0.1, gamma=0.5)
-STROKES = Strokes(Setup(SETTINGS, None, None, COLUMNS, None, None, ()))
+STROKES = Strokes(Setup(SETTINGS, None, None, COLUMNS, Point(1), None, ()))
 # The effector comes up, pushes for two steps and stays behind. The puck coasts for three steps, and rests.
 EFFECTOR = [-4, -1, 0, 1, 1, 1, 1, 1, 1]
 PUCK = [0, 0, 1, 4, 6, 7, 8, 8, 8]
