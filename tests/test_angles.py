@@ -49,6 +49,13 @@ def test_a_goal_without_an_angle_that_counts_gets_none(env, tmp_path):
     assert read_config(train(env, tmp_path, **PROBED | {"steps": 600}).out / "config.toml")["goal_angle"] == "off"
 
 
+@pytest.mark.parametrize(("form", "angle"), [("radians", [2]), ("sine first", "off")])
+def test_a_robots_own_angle_becomes_a_length_only_if_it_wraps_round(form, angle, tmp_path):
+    train("turners:Driven-v0", tmp_path, **PROBED | {"steps": 300}, env_kwargs={"form": form})
+    found = read_config(tmp_path / "config.toml")
+    assert (found["goal_angle"], found["frame_actions"]) == (angle, "off")
+
+
 def test_an_angle_counts_as_the_chord_that_the_rim_must_travel():
     degrees = Angled(3, angle=[0], unit=np.pi / 180, radius=2)
     starts, ends = np.array([[350.0, 1, 1], [0, 0, 0]]), np.array([[50.0, 1, 1], [180, 3, 0]])

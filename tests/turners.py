@@ -66,4 +66,13 @@ class Bar(gym.Env):
         return ((np.hypot(x - u, y - v) < 0.06) & (np.abs(turn) < 0.25)) - 1.0
 
 
+class Driven(Bar):
+    """The actions move and turn the bar itself."""
+
+    def step(self, action):
+        self.centre, self.angle = self.centre + 0.05 * complex(*action), self.angle + 0.3 * action[0]
+        return super().step(0 * action)
+
+
+gym.register("Driven-v0", Driven, max_episode_steps=60)
 gym.register("Bar-v0", Bar, max_episode_steps=60)

@@ -142,10 +142,16 @@ class Probe:
         return motion.speed(paths[before:]) / (motion.speed(paths[:before]) or 1e-30)
 
     def _measure(self) -> Measurements:
+        """Only an object's size makes a better length of an angle that is already a point on a circle or a sphere."""
+        found = self._measured(with_angle=True)
+        smooth = found.angle and len(found.angle.entries) > 1
+        return self._measured(with_angle=False) if smooth and not found.has_object else found
+
+    def _measured(self, with_angle: bool) -> Measurements:
         task = self._task
         seen = self._seen
         ignored = scale.ignored_entries(task, seen)
-        angle = angles.find_angle(task, seen, ignored)
+        angle = angles.find_angle(task, seen, ignored) if with_angle else None
         # A goal that is only an angle has no lengths to set that against, and is learnt as it is.
         angle = angle if angle and len({*angle.entries, *ignored}) < math.prod(task.shapes["desired_goal"]) else None
         turning = angle.entries if angle else []

@@ -13,9 +13,7 @@ from her.goals.rotations import matrices
 @dataclass(frozen=True)
 class Angled(Point, stored_as="angled"):
     angle: Sequence[int] = ()  # the entries that hold it: one number, a cosine and a sine, or a quaternion
-    unit: float = (
-        1.0  # the radians in 1 of that one number, and negative if it counts from the second axis to the first
-    )
+    unit: float = 1.0  # the radians in 1 of that one number; negative if it counts clockwise
     symmetry: int = 1  # how many times in a whole turn the object looks the same
     radius: float = 1.0
 
