@@ -32,7 +32,7 @@ _SHARED: tuple[str, ...] = (
 )
 _SHARED += ("aid", "sampler", "explorer", "demos", "init_from")
 _SOLVED = 0.95  # with this success rate, the leader leaves the other nothing to win
-_LONGEST_REST = 8  # cycles between matches, while the rival reaches no goal
+_LONGEST_REST = 8  # cycles between matches, while the rival shows no promise
 _PROMISING = 0.4  # with this success rate, the rival is given one match after another
 _MEMORY = 12  # matches, since both learners still improve
 # Leads, in standard errors.
@@ -150,7 +150,9 @@ class Contest(HindsightAgent):
             self.rates = [old + (new - old) / 5 for old, new in zip(self.rates, (own, theirs), strict=True)]
         self.reached = {} if self.turn else reached
         if self.turn:
-            self.next_match = self.cycles + 1 + round(_LONGEST_REST * max(1 - self.rates[1] / _PROMISING, 0) ** 2)
+            # A match explores nothing new, so a rival that is weak or behind is given few.
+            doubt = max(1 - self.rates[1] / _PROMISING, 0) ** 2 + max(-self.lead, 0) / _DECIDED
+            self.next_match = self.cycles + 1 + max(round(_LONGEST_REST * min(doubt, 1)), int(self.lead <= 0))
         self.leader = int(self.lead > (0 if self.leader else _AHEAD))
         self.decided = abs(self.lead) > _DECIDED or self.rates[self.leader] > _SOLVED
 
