@@ -109,16 +109,6 @@ class Image(Point, stored_as="image"):
 
     size: int = 0
 
-    def into_frame(self, achieved: Any, vectors: Any) -> Any:
-        """Offsets between positions, as the networks see them. That is in the world's frame, for most kinds."""
-        return vectors
-
-    def actions_into_frame(self, achieved: Any, actions: Any) -> Any:
-        return actions
-
-    def actions_out_of_frame(self, achieved: Any, actions: Any) -> Any:
-        return actions
-
     def shown(self, reading: Reading, past: Any = None) -> Reading:
         return reading._replace(achieved=reading.achieved[:, :0], desired=reading.desired[:, :0])
 
