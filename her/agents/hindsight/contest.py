@@ -22,15 +22,19 @@ from her.replay.rows import Packed
 from her.settings.fields import parse_all, specs
 
 _PREFIX = "rival."
-_SHARED: tuple[str, ...] = (
+_SHARED = (
     "action_range",
     "past_actions",
     "past_readings",
     "episodes_per_cycle",
     "replay_size",
     "trust_reward",
+    "aid",
+    "sampler",
+    "explorer",
+    "demos",
+    "init_from",
 )
-_SHARED += ("aid", "sampler", "explorer", "demos", "init_from")
 _SOLVED = 0.95  # with this success rate, the leader leaves the other nothing to win
 _LONGEST_REST = 8  # cycles between matches, while the rival shows no promise
 _PROMISING = 0.4  # with this success rate, the rival is given one match after another

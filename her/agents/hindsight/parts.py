@@ -27,10 +27,12 @@ class Parts:
         self.settings = settings
         self._task = task
         spec, actions, goal = task.observation_spec, task.action_spec.size, settings.goal_kind(task)
-        items = [item for kind in kinds for item in kind.policy_inputs(settings, task)]
-        own = kinds[len(kinds) - len(settings.aid) :]
-        for item in (item for kind in own for item in kind.policy_inputs(settings, task)):
+        first_own = len(kinds) - len(settings.aid)
+        own = kinds[first_own:]
+        own_items = [item for kind in own for item in kind.policy_inputs(settings, task)]
+        for item in own_items:
             try_policy_part(item, goal, task)
+        items = [item for kind in kinds[:first_own] for item in kind.policy_inputs(settings, task)] + own_items
         items.sort(key=lambda item: "desired" in item.reads)
         self.inputs = Inputs(goal, items, settings.observation_clip, settings.normalised_clip)
         width, state = len(self.inputs.units), self.inputs.state_size
@@ -49,11 +51,11 @@ class Parts:
         self.layout = BatchLayout(width + self.aid_inputs, actions, state, len(spec.images))
 
         self.kept: dict[str, Any] = settings.kept()  # the settings that a policy notes, for a run that starts from it
-        if any(kind.policy_inputs(settings, task) or kind.policy_planner is not Aid.policy_planner for kind in own):
+        if own_items or any(kind.policy_planner is not Aid.policy_planner for kind in own):
             shared = vars(HindsightSettings()).keys() - {"aid"}
             names = (field.name for kind in own for field in dataclasses.fields(kind.Settings))
             self.kept |= {name: getattr(settings, name) for name in names if name not in shared}
-        self._untried = self.aids[len(kinds) - len(own) :]
+        self._untried = self.aids[first_own:]
 
         self.own = OwnParts(settings, task, self.columns)
         self.explorer = self.own.explorer
