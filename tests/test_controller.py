@@ -403,3 +403,20 @@ def test_a_stored_run_whose_period_was_only_a_label_goes_on_at_that_of_its_simul
     config = shutil.copytree(STORED, tmp_path / "run") / "config.toml"
     config.write_text(config.read_text().replace('period = "auto"', "period = 0.1"))
     assert her.train(her.Config(resume=config.parent, steps=150)).policy.period == 0.05
+
+
+@pytest.mark.parametrize(
+    "start", [(0, -1.6, 0.3, 0), (1.4, -1, 1.2, 0.5), (-1.2, -1.7, 2.6, 2), (0.3, -0.35, 1.0, 0.3)]
+)
+def test_home_is_reached_slowly_and_without_sinking_towards_the_table(start, env_for):
+    robot = controller(env_for("pick"))
+    chain, joints, path = Promise(robot).chain, dict(zip(JOINTS, (*start, 0), strict=True)), [start]
+    while not robot.at_home and len(path) < 300:
+        targets = robot.home(joints)
+        joints = dict(zip(JOINTS, targets.values(), strict=True))
+        path.append(list(targets.values())[:4])
+    heights = chain.positions(np.array(path, float))[:, 2]
+    assert path[-1] == pytest.approx(robot.policy.origin["arm"]["ready"]) and joints["left"] > 0.028
+    assert np.abs(np.diff(path, axis=0)).max() <= 0.3 * STEP + 1e-9 and heights.min() > min(heights[0], 0.03) - 1e-3
+    call(robot, joints)
+    assert not robot.at_home

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from her.engine.stepping import BatchedEnv
 from her.inputs.contacts import Contacts
+from her.robots.marks import Mark
 
 
 class Reflection(NamedTuple):
@@ -89,6 +90,14 @@ class Robot:
     def regions(self) -> dict[str, Any]:
         """Where episodes start and end, each as two corners, if it says so."""
         return {}
+
+    def marks(self) -> list[Mark]:
+        """What a picture should show now, besides the model. An episode's marks keep their names and their order."""
+        return []
+
+    def move_goal(self, name: str, position: Sequence[float], orientation: Sequence[float]) -> None:
+        """Moves the goal for which the mark of this name has a handle."""
+        raise NotImplementedError
 
     def readings(self) -> list[int]:
         """The observation's columns that the robot senses of itself."""

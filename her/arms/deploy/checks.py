@@ -98,7 +98,7 @@ class Checks:
             hull = np.array(self._layout.hulls.get(name) or _CUBE * self._place_slack)
             radius = (np.linalg.norm(hull[:, :3], axis=1) + hull[:, 3]).max()
             counts = np.hypot(*pose[3:5]) < _UPRIGHT or (name in self._layout.hulls and not swapped_only)
-            clear = np.linalg.norm(effector - pose[:3]) > _TOUCH * radius
+            clear = np.linalg.norm(effector - pose[:3]) > _TOUCH * radius  # false for a lost object
             tilted.append(counts and clear and not can_rest(hull, pose[3:]))
         return np.array(tilted, bool)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from her.arms.deploy.checks import Checks
 from her.arms.deploy.fence import fenced
+from her.arms.deploy.homing import homeward, is_home
 from her.arms.deploy.readings import read_goals, read_robot
 from her.arms.task.control import Control, Gripper, Layout, Readings
 from her.errors import InputError
@@ -59,6 +60,26 @@ class Controller:
         """Call it when an episode starts. The next targets then start from the measured joints."""
         self.policy.reset()
         self._episode: _Episode | None = None
+        self._homing: Control | None = None
+        self.at_home = False  # as of the latest call of `home`
+        self.done = False  # the goal is met, and the arm holds still
+        self._met = 0
+
+    def home(self, joints: Mapping[str, Any]) -> dict[str, float]:
+        """One slow step towards the start pose, with the gripper opening. It ends the episode, as `reset` does."""
+        readings = read_robot(self._layout, joints, dict.fromkeys(self.objects))
+        self._checks.require_possible(readings)
+        last = self._homing or (self._episode and self._episode.control)
+        control = (last or self._control).copy()
+        if last:
+            self._checks.require_following(control, readings)
+        else:
+            control.begin(_ONLY, readings)
+        control.measured[:] = readings.joints
+        targets = control.command(_ONLY, homeward(control, _ONLY), np.ones((1, 1)))
+        self.reset()
+        self._homing, self.at_home = control, is_home(control, control.measured_opening(readings))
+        return self._named(targets)
 
     def act(
         self, joints: Mapping[str, Any], objects: Mapping[str, Any] | None = None, goals: Any = None
@@ -67,6 +88,14 @@ class Controller:
         readings, places = read_robot(self._layout, joints, objects), read_goals(self._layout, goals)
         self._checks.require_possible(readings)
         self._checks.require_reachable(places)
+        if np.isnan(readings.objects).any():
+            control = (self._episode.control if self._episode else self._control).copy()
+            if self._episode:
+                self._checks.require_following(control, readings)
+                self._episode.control.measured[:] = readings.joints
+            else:
+                control.begin(_ONLY, readings)
+            return self._named(control.command(_ONLY, control.commanded, 2 * control._opening - 1))
         episode, afresh = self._continued(readings)
         untouched = copy.deepcopy(self.policy)
         try:
@@ -76,7 +105,11 @@ class Controller:
         except BaseException:
             self.policy = untouched
             raise
-        self._episode = episode
+        self._episode, self._homing, self.at_home = episode, None, False
+        control = episode.control
+        gaps = control.places[0, bool(self.objects) :] - control.stacked(episode.starts | places).reshape(-1, 3)
+        self._met = (self._met + 1) * bool(np.linalg.norm(gaps, axis=1).max() < (self._layout.tolerance or 0))
+        self.done = self._met > 8
         return targets
 
     def _targets(self, episode: _Episode, readings: Readings, places: dict[str, np.ndarray]) -> dict[str, float]:
@@ -87,7 +120,10 @@ class Controller:
         if not np.isfinite(actions).all():
             raise InputError(f"The policy gave the action {actions[0].tolist()}, so there are no targets. Retrain it.")
         targets = control.command(_ONLY, fenced(control, _ONLY, control.next_joints(_ONLY, actions)), actions)
-        return dict(zip(control.actuators, targets[0].tolist(), strict=True)) | self._layout.held
+        return self._named(targets)
+
+    def _named(self, targets: np.ndarray) -> dict[str, float]:
+        return dict(zip(self._control.actuators, targets[0].tolist(), strict=True)) | self._layout.held
 
     def _continued(self, readings: Readings) -> tuple[_Episode, bool]:
         """A copy of the episode that is ready for these readings, and whether it starts afresh with them."""

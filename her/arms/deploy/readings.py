@@ -9,7 +9,7 @@ import numpy as np
 from her.arms.task.control import Layout, Readings
 from her.errors import InputError, suggestion
 
-_POSE = "(x, y, z, qw, qx, qy, qz) or a 4x4 matrix, all finite"
+_POSE = "(x, y, z, qw, qx, qy, qz) or a 4x4 matrix, all finite, or None if it is lost"
 _LARGEST = 1e100  # squares of larger numbers overflow
 
 
@@ -40,6 +40,8 @@ def read_goals(layout: Layout, goals: Any) -> dict[str, np.ndarray]:
 
 
 def _pose(objects: Any, name: str) -> np.ndarray:
+    if isinstance(objects, Mapping) and objects.get(name, ()) is None:
+        return np.full(7, np.nan)  # the tracker has lost it
     numbers = _numbers(objects, name, "objects", _POSE, 7, 16)
     if numbers.size == 7:
         position, quat = np.split(numbers.ravel(), [3])

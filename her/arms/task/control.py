@@ -46,6 +46,7 @@ class Layout:
     objects: list[str]
     bases: dict[str, tuple[str, float]]  # for an object that goes on another: that one, and the height between them
     staying: list[str]  # the objects whose goal is where they start
+    tolerance: float | None = None  # older policies do not know it
     # The rest serves only to check a robot's readings. What is not known is checked more loosely.
     opening: float | None = None  # the share of the gripper's travel that `gripper` spans
     table: float | None = None  # its height
@@ -88,7 +89,7 @@ class Control:
         self.commanded[rows] = readings.joints.clip(self.chain.low, self.chain.high)
         self.places[rows] = self._located(readings)
         if self.layout.gripper:
-            self._opening[rows] = self._measured_opening(readings).clip(0, 1)
+            self._opening[rows] = self.measured_opening(readings).clip(0, 1)
 
     def observe(self, rows: np.ndarray, readings: Readings) -> tuple[np.ndarray, np.ndarray]:
         """The observations, which begin with the effector's position, and the achieved goals."""
@@ -99,7 +100,7 @@ class Control:
         if self.layout.by_joints:
             parts += [readings.joints, targets - readings.joints]
         if self.layout.gripper:
-            parts += [self._measured_opening(readings), self._opening[rows]]
+            parts += [self.measured_opening(readings), self._opening[rows]]
         # The first two columns of each object's rotation matrix, which q and -q share.
         w, x, y, z = np.moveaxis(readings.objects[:, :, 3:], 2, 0)
         parts += [0.5 - y * y - z * z, x * y + w * z, x * z - w * y, x * y - w * z, 0.5 - x * x - z * z, y * z + w * x]
@@ -171,7 +172,6 @@ class Control:
     def _located(self, readings: Readings) -> np.ndarray:
         return np.concatenate([self.chain.positions(readings.joints)[:, None], readings.objects[:, :, :3]], 1)
 
-    def _measured_opening(self, readings: Readings) -> np.ndarray:
-        assert self.layout.gripper
-        closed, opened = self.layout.gripper.positions
+    def measured_opening(self, readings: Readings) -> np.ndarray:
+        closed, opened = self.layout.gripper.positions if self.layout.gripper else (0, 1)
         return (readings.gripper - closed) / (opened - closed)

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +16,14 @@ from gymnasium.envs.registration import EnvSpec
 
 from her.arms.model.mjcf import Mjcf
 from her.arms.task import checks
+from her.arms.task.marks import draw, marks_of
 from her.arms.task.scene import Scene
 from her.arms.task.simulator import ArmSimulator, successes
 from her.arms.task.task_file import FORMAT_VERSION, Randomise, TaskFile
 from her.errors import InputError
 from her.formats import storage
 from her.formats.config_file import keeping_run
+from her.robots.marks import Mark
 from her.robots.robot import Robot
 
 _MODEL_FILE = "model.xml"
@@ -147,15 +149,9 @@ class ArmEnv(gym.Env):
         self._renderer.update_scene(self.data, camera)
         drawn = self._renderer.scene
         drawn.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False  # shadows of detailed meshes are very slow in software
-        for goal in self.goal.reshape(-1, 3):
-            look = (
-                np.full(3, scene.task.tolerance / 2),
-                goal,
-                np.eye(3).ravel(),
-                np.array([0.1, 0.9, 0.3, 0.6], np.float32),
-            )
-            mujoco.mjv_initGeom(drawn.geoms[drawn.ngeom], mujoco.mjtGeom.mjGEOM_SPHERE, *look)
-            drawn.ngeom += 1
+        for mark in self.robot.marks():
+            if mark.role in ("goal", "container", "obstacle"):
+                draw(drawn, model, mark)
         return self._renderer.render()
 
     def close(self) -> None:
@@ -201,6 +197,13 @@ class Arm(Robot):
 
     def regions(self) -> dict[str, np.ndarray]:
         return self.scene.task.regions
+
+    def marks(self) -> list[Mark]:
+        return list(marks_of(self.env.simulator))
+
+    def move_goal(self, name: str, position: Sequence[float], orientation: Sequence[float]) -> None:
+        names = [mark.name for mark in self.marks() if mark.handle]
+        self.env.goal.reshape(-1, 3)[names.index(name)] = position
 
     def description(self) -> dict[str, Any]:
         return {"arm": dataclasses.asdict(self.scene.layout)}

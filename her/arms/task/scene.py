@@ -98,6 +98,7 @@ class Scene:
                 if one.on
             },
             staying=[one.name for one in task.object if not (one.goal or one.on)],
+            tolerance=task.tolerance,
             opening=task.opening,
             table=table_height(model),
             hulls={one.name: hull(model, one.name) for one in task.object},

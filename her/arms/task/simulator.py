@@ -91,7 +91,7 @@ class ArmSimulator:
         readings, errors = self._read(copies)
         seen = self._observed(copies, readings)
         if not self.scene.bodies:  # the joints' readings miss any play in the arm
-            errors = seen["achieved_goal"] - self._effectors(copies)
+            errors = seen["achieved_goal"] - self.effectors(copies)
         self.errors[copies] = errors
         success = successes(np, seen["achieved_goal"] - errors, self.goals[copies], self.scene.task.tolerance) * 1.0
         if self.scene.layout.bases:
@@ -107,7 +107,7 @@ class ArmSimulator:
     def unstable(self, copy: int) -> bool:
         return stability.take_warnings(self.copies[copy].data)
 
-    def _effectors(self, rows: np.ndarray) -> np.ndarray:
+    def effectors(self, rows: np.ndarray) -> np.ndarray:
         body, point = self.scene.anatomy.body, self.scene.anatomy.point
         origins, axes = np.empty((len(rows), 3)), np.empty((len(rows), 9))
         for index, data in enumerate(self.copies[row].data for row in rows):
