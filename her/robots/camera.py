@@ -87,3 +87,19 @@ def _new_context(model: Any, size: int, backend: str) -> tuple[Any, Any]:
     context = mujoco.MjrContext(small, mujoco.mjtFontScale.mjFONTSCALE_50)
     mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, context)
     return gl, context
+
+
+def coarsened(model: Any, detail: float) -> Any:
+    """Merges each mesh's vertices that are within `detail` of each other, since software draws triangles slowly."""
+    for mesh in range(model.nmesh):
+        vertices = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
+        first, count = model.mesh_faceadr[mesh], model.mesh_facenum[mesh]
+        _, chosen, cells = np.unique(np.round(vertices / detail), axis=0, return_index=True, return_inverse=True)
+        faces = chosen[cells.ravel()][model.mesh_face[first : first + count]]
+        kept = np.flatnonzero((faces != np.roll(faces, 1, 1)).all(1))
+        if 0 < len(kept) < count / 2:
+            model.mesh_face[first : first + count] = faces
+            for table in (model.mesh_face, model.mesh_facenormal, model.mesh_facetexcoord):
+                table[first : first + len(kept)] = table[first + kept]
+            model.mesh_facenum[mesh] = len(kept)
+    return model
