@@ -19,6 +19,7 @@ from helpers import TESTS, train
 from small_arm import ARM, PUSH, SHORT, edited, written
 
 import her
+from her.arms.model.servos import lag
 from her.cli import main
 from her.formats import limits
 
@@ -192,6 +193,20 @@ def test_a_servo_that_sags_or_sticks_is_replaced_under_its_name(changes, tmp_pat
     env = made(tmp_path)
     assert miss(env) < 0.008
     assert env.scene.layout.actuators == ["pan motor", "lift motor", "elbow motor", "wrist motor"]
+
+
+def test_servos_are_replaced_if_the_tip_sags_by_half_the_object_though_no_joint_strays_far(tmp_path):
+    task = new(tmp_path, "pick", 'kp="60"', 'kp="10"', 'range="0 0.035"', 'range="0 0.02"')
+    assert task["object"][0]["size"] == 0.02  # the tip sags by 0.013
+    assert "lift" in servos(task)
+
+
+def test_fingers_that_lag_get_new_servos(tmp_path):
+    slow = ('<joint name="left"', '<joint name="left" damping="80"')
+    model = mujoco.MjModel.from_xml_string(edited(ARM, *slow))
+    jaw = model.actuator("jaw")
+    assert lag(model, jaw.id) == pytest.approx((80 - jaw.biasprm[2]) / 400)
+    assert list(servos(new(tmp_path, "reach", *slow))) == ["left"]
 
 
 def test_a_sound_arm_is_left_as_it_is_and_starts_above_the_work_whatever_its_keyframe(tmp_path):

@@ -62,7 +62,8 @@ def _proved(rig: Rig, kind: str, count: int, progress: Callable[[str], None]) ->
         progress(f"Looking for a region{things}.")
         try:
             plan = Plan(rig, kind, size, own, scale)
-            rig.require_following(plan.tour())
+            # A script can allow for an arm that sags past the object's side, but a policy hardly learns to.
+            rig.require_following(plan.tour(), plan.offset, plan.size / 2)
             if kind in LIFTS:
                 progress("Trying grasps.")
                 _search_grasp(plan)

@@ -14,6 +14,7 @@ from her.arms.model.bench import Bench
 
 _SHARES = np.array([0, 0.15, 0.3, 0.6, 1])  # of the gripper's travel, at which it is measured
 _STUCK = 0.2  # of that travel
+_LAG = 0.15  # seconds. Slower fingers seldom close while a policy explores.
 
 
 class Hand:
@@ -111,6 +112,7 @@ class Hand:
         for actuator in (model.actuator(name).id for name in self.ends):
             travel = np.ptp(model.jnt_range[servos.driven_joint(model, actuator)])
             self.sticks |= bool(0 < _STUCK * travel < servos.dead_band(model, actuator))
+            self.sticks |= servos.lag(model, actuator) > _LAG
         states = [bench.moved(closed + share * (opened - closed)) for share in _SHARES]
         places = np.array([tips(state) for state in states])
         gaps = np.array([pdist(one).max() for one in places])

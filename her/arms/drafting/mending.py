@@ -194,8 +194,11 @@ def finger_servos(model: Any, arm: Arm, replace: bool) -> list[Entry]:
     return entries
 
 
-def straying(anatomy: Anatomy, rest: np.ndarray, poses: np.ndarray) -> dict[int, float]:
-    """Leads the arm through the poses. Returns the joints that do not settle at them, each with its error."""
+def straying(anatomy: Anatomy, rest: np.ndarray, poses: np.ndarray) -> tuple[dict[int, float], float]:
+    """Leads the arm through the poses.
+
+    Returns the joints that do not settle at them, each with its error, and the effector's largest miss.
+    """
     model = copy.copy(anatomy.model)
     model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_CONTACT)
     data, steps = mujoco.MjData(model), max(round(0.05 / model.opt.timestep), 1)
@@ -205,10 +208,14 @@ def straying(anatomy: Anatomy, rest: np.ndarray, poses: np.ndarray) -> dict[int,
     servos.hold(model, data)
     # MuJoCo's dry friction lets a joint creep, so a joint that sticks within a period may yet arrive in the end.
     errors = np.array([servos.dead_band(model, actuator) for actuator in anatomy.actuators])
+    miss = 0.0
     for before, after in itertools.pairwise(poses):
         for period in range(30):
             data.ctrl[anatomy.controls] = (before + min(period / 12, 1) * (after - before)) * anatomy.ratios
             mujoco.mj_step(model, data, steps)
             errors = np.maximum(errors, np.abs(data.qpos[anatomy.addresses] - after) * (period > 25))
+        wanted, reached = anatomy.chain.positions(np.array([after, data.qpos[anatomy.addresses]]))
+        miss = max(miss, float(np.linalg.norm(reached - wanted)))
     allowed = _STRAY * np.where(model.jnt_type[anatomy.joints] == SLIDE, 0.5 * anatomy.reach, 1)
-    return {joint: error for joint, error, most in zip(anatomy.joints, errors, allowed, strict=True) if error > most}
+    judged = zip(anatomy.joints, errors, allowed, strict=True)
+    return {joint: error for joint, error, most in judged if error > most}, miss

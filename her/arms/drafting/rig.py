@@ -69,7 +69,7 @@ class Rig:
 
     def replace_finger_servos(self) -> None:
         entries = mending.finger_servos(self._bare, self.arm, replace=True)
-        self._add(entries, "The gripper's servos stick, so {} get new ones.")
+        self._add(entries, "The gripper's servos stick or lag, so {} get new ones.")
         self.hand = Hand(self.model, self.arm, self.rest)
 
     def replace_servos(self) -> bool:
@@ -80,22 +80,27 @@ class Rig:
             self._add(entries, "The arm's servos sag or stick, so {} get new ones.")
         return bool(own)
 
-    def require_following(self, poses: np.ndarray) -> None:
-        """Replaces the servos that do not take the arm through these poses, or else refuses the arm."""
-        while errors := mending.straying(Anatomy(self.model, self.effector), self.rest, poses):
-            if self.replace_servos():
-                continue
-            if coupled := [self.model.joint(one).name for one in self.joints if is_coupled(self.model, one)]:
-                raise InputError(
-                    f"An equality couples {', '.join(coupled)}, so the arm cannot keep its effector's direction as it "
-                    "moves. Remove that equality from the model."
-                )
-            joint = min(errors)
+    def require_following(self, poses: np.ndarray, offset: np.ndarray, slack: float) -> None:
+        """Replaces the servos that do not take the arm through these poses, or else refuses the arm.
+
+        They are also replaced if the point at `offset` from the effector misses its place by more than `slack`.
+        """
+        errors, miss = mending.straying(Anatomy(self.model, self.effector, offset), self.rest, poses)
+        if (errors or miss > slack) and self.replace_servos():
+            errors, _ = mending.straying(Anatomy(self.model, self.effector, offset), self.rest, poses)
+        if not errors:
+            return
+        if coupled := [self.model.joint(one).name for one in self.joints if is_coupled(self.model, one)]:
             raise InputError(
-                f"The joint {self.model.joint(joint).name} stays {errors[joint]:.2g} from its target, since its force "
-                f"limit of {mending.force_limit(self._bare, joint):g} cannot move its load. Raise that limit in the "
-                "model, or correct the links' masses."
+                f"An equality couples {', '.join(coupled)}, so the arm cannot keep its effector's direction as it "
+                "moves. Remove that equality from the model."
             )
+        joint = min(errors)
+        raise InputError(
+            f"The joint {self.model.joint(joint).name} stays {errors[joint]:.2g} from its target, since its force "
+            f"limit of {mending.force_limit(self._bare, joint):g} cannot move its load. Raise that limit in the "
+            "model, or correct the links' masses."
+        )
 
     def _note_loose_fingers(self) -> None:
         """A model often loses the coupling of its fingers when it is converted from another format."""

@@ -72,6 +72,14 @@ def dead_band(model: Any, actuator: int) -> float:
     return float(model.dof_frictionloss[model.jnt_dofadr[joint]] / (-model.actuator_biasprm[actuator, 1] * gear**2))
 
 
+def lag(model: Any, actuator: int) -> float:
+    """The time constant with which its own damping and its joint's make it follow a target."""
+    joint, share = next(iter(driven_joints(model, actuator).items()))
+    gear = share * model.actuator_gear[model.actuator_outadr[actuator], 0]
+    damping = model.dof_damping[model.jnt_dofadr[joint]] / gear**2 - model.actuator_biasprm[actuator, 2]
+    return float(damping / -model.actuator_biasprm[actuator, 1])
+
+
 def target_at(model: Any, actuator: int, positions: np.ndarray) -> float:
     """The target that holds its joints at these positions of the whole model."""
     length = sum(share * positions[model.jnt_qposadr[joint]] for joint, share in driven_joints(model, actuator).items())
