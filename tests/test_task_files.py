@@ -13,7 +13,7 @@ from gymnasium.wrappers import TransformObservation
 from helpers import ROOT, TESTS, assert_same_run, run, train
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from small_arm import ARM, PUSH, SHORT, TETRAHEDRON, with_concave_finger, with_mesh, written
+from small_arm import ARM, GRIP, PUSH, SHORT, TETRAHEDRON, with_concave_finger, with_mesh, written
 
 import her
 from her.agents.hindsight.needs import lacking
@@ -47,7 +47,7 @@ def test_her_new_finds_the_parts_and_keeps_an_existing_file(drafts, capsys):
 
 
 @pytest.mark.parametrize(
-    ("kind", "actions", "goal"), [("reach", 3, 3), ("push", 3, 3), ("pick", 4, 3), ("stack", 4, 6)]
+    ("kind", "actions", "goal"), [("reach", 3, 3), ("push", 3, 3), ("pick", 4, 3), ("stack", 4, 4)]
 )
 @pytest.mark.filterwarnings("ignore:.*A Box observation space m")
 def test_each_draft_is_a_gymnasium_task_that_the_batched_simulator_steps(kind, actions, goal, drafts):
@@ -81,11 +81,13 @@ def test_a_drafted_push_is_learnt_and_holds_in_the_example_loop(drafts):
     assert (np.linalg.norm(gaps, axis=1) < 0.03).mean() >= 0.8
 
 
-def test_a_stack_is_asked_for_on_top_of_its_base(drafts):
-    env = her.make_env(drafts / "stack.toml", noise=0)
+OLD_STACK = GRIP.replace("goal =", 'on = "stand"\n[[object]]\nname = "stand"\nsize = 0.03\nstart =')
+
+
+def test_a_stack_of_version_1_is_asked_for_on_top_of_where_its_base_starts(tmp_path):
+    env, size = her.make_env(written(tmp_path, OLD_STACK), tolerance=0.015), 0.03
     seen = env.reset(seed=0)[0]
     top, base = seen["desired_goal"].reshape(2, 3)
-    size = tomllib.loads((drafts / "stack.toml").read_text())["object"][0]["size"]
     np.testing.assert_allclose([top - base, base], [[0, 0, size], seen["achieved_goal"][3:]], atol=1e-9)
     beside = np.concatenate([base + np.array([size, 0, 0]), base])
     assert env.unwrapped.compute_reward(np.array([beside, [*top, *base]]), seen["desired_goal"], None).tolist() == [
@@ -94,14 +96,14 @@ def test_a_stack_is_asked_for_on_top_of_its_base(drafts):
     ]
 
 
-def test_a_stack_counts_only_once_it_is_let_go(drafts):
-    env = her.make_env(drafts / "stack.toml", noise=0).unwrapped
+def test_a_stack_of_version_1_counts_only_once_it_is_let_go(tmp_path):
+    env = her.make_env(written(tmp_path, OLD_STACK)).unwrapped
     goal = env.reset(seed=0)[0]["desired_goal"]
     rewards = env.compute_reward(np.array([goal, goal]), np.array([goal, goal]), [{"holding": True}, {}])
     assert rewards.tolist() == [-1, 0]
     data, address = env.simulator.copies[0].data, env.scene.object_addresses[0]
     held = []
-    for place in (goal[:3], data.geom_xpos[env.model.body_geomadr[env.scene.anatomy.body]].copy()):
+    for place in ([0.2, 0.2, 0.015], data.geom_xpos[env.model.body_geomadr[env.scene.anatomy.body]].copy()):
         data.qpos[address : address + 3] = place
         mujoco.mj_forward(env.model, data)
         held.append(env.simulator.holding(0))
@@ -115,10 +117,10 @@ def test_a_task_file_states_its_objects_to_the_learner(kind, count, tmp_path):
     assert main(["new", kind, "--objects", str(count), "--model", str(tmp_path / "arm.xml"), "--out", file]) == 0
     policy = train(file, tmp_path / "run", **SHORT).policy
     seen = her.make_env(file).reset(seed=0)[0]
-    columns = np.reshape(policy.inputs.goal.columns, (count, -1))
-    assert policy.planners[0].goal.parts == count
-    # Each object's columns begin with its position, or with its offset from one point.
-    assert np.ptp(seen["observation"][columns[:, :3]] - seen["achieved_goal"].reshape(count, 3), axis=0).max() < 1e-9
+    parts = count - (kind == "stack")  # the lowest cube of a stack has no goal
+    columns = np.reshape(policy.inputs.goal.columns, (parts, -1))
+    assert policy.planners[0].goal.parts == parts
+    np.testing.assert_array_equal(seen["observation"][columns[:, :3]], seen["achieved_goal"].reshape(parts, -1)[:, :3])
 
 
 def in_centimetres(env):

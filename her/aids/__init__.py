@@ -6,6 +6,7 @@ from typing import Any
 
 from her.agents.hindsight.aid import Aid
 from her.aids.angles import Angles
+from her.aids.carrying import Carrying
 from her.aids.effector import Effector
 from her.aids.fines import Fines
 from her.aids.frontier import Frontier
@@ -18,6 +19,7 @@ from her.aids.memory import Memory
 from her.aids.mirror import Mirror
 from her.aids.moved import Moved
 from her.aids.reach_first import ReachFirst
+from her.aids.resting import Resting
 from her.aids.shown import ShownGoal, ShownState
 from her.aids.stages import StagedGoals
 from her.aids.strokes import Strokes
@@ -28,8 +30,21 @@ from her.user_code import plugins
 
 # In the order in which they act, and in which their inputs stand. A stored network depends on that order.
 BUILT_IN: tuple[type[Aid], ...] = (
-    *(ShownState, ShownGoal, Turns, Effector, Angles, Fines, StagedGoals, Memory, Frontier, WaypointMap, GoalNoise),
-    *(Moved, Holding, Strokes, GoalBonus, Mirror, ReachFirst, LearntEffector, GoalWatch),
+    *(
+        ShownState,
+        ShownGoal,
+        Turns,
+        Effector,
+        Angles,
+        Fines,
+        Carrying,
+        StagedGoals,
+        Memory,
+        Frontier,
+        WaypointMap,
+        GoalNoise,
+    ),
+    *(Moved, Holding, Resting, Strokes, GoalBonus, Mirror, ReachFirst, LearntEffector, GoalWatch),
 )
 
 

@@ -16,6 +16,7 @@ import torch
 from her.agents.hindsight.aid import Aid, Setup
 from her.agents.hindsight.explorers import Moment
 from her.agents.hindsight.needs import HINDSIGHT, OF_PLANNERS, idle_if
+from her.aids.carrying import Carrying
 from her.aids.effector import Effector
 from her.arrays import lengths
 from her.calibrate.motion import flat
@@ -122,7 +123,8 @@ class StagedGoals(Aid):
         settings = setup.settings
         assert isinstance(setup.goal, Parts)
         radius, clearance = settings.part_radius or settings.length_scale, _CLEARANCE * settings.length_scale
-        self.planner = Stages(setup.goal, radius, settings.effector_columns, clearance)
+        carry = next((aid.planner for aid in setup.earlier if isinstance(aid, Carrying)), None)
+        self.planner = Stages(setup.goal, radius, settings.effector_columns, clearance, carry)
         self.placed_share = 0.0  # of recent exploring episodes: those that placed a part
 
     def policy_planner(self) -> Stages:
@@ -152,12 +154,15 @@ class StagedGoals(Aid):
         waits = samples.store.to_device(rng.standard_exponential(weights.shape, np.float32)) / weights
         chosen = waits.argmin(1, keepdim=True) == torch.arange(planner.goal.parts, device=waits.device)
 
-        placing = torch.where((goals - after).norm(dim=2) > radius, 1, _HOLDING_COST * nearness)
+        holding = 0 if planner.carry else _HOLDING_COST  # a carried part's goal says whether to let go
+        placing = torch.where((goals - after).norm(dim=2) > radius, 1, holding * nearness)
         if planner.effector:
             placing += _STRAYING_COST * ((gaps - 1.25) / 3).clamp(0, 1)
         # A beginner who paid for clumsiness would learn to touch nothing.
         care = float(np.clip((self.placed_share - 0.2) / 0.3, 0, 1))
-        moved = ((after - before).norm(dim=2) - settings.rest_tolerance / 2) / planner.radius
+        moved = (
+            (after - before)[:, :, : planner.position_size].norm(dim=2) - settings.rest_tolerance / 2
+        ) / planner.radius
         cost = torch.where(chosen, placing, care * _DISTURBING_COST * moved.clamp(0, 2)).sum(1)
         samples.reward = settings.reward_shift - cost / settings.reward_scale + samples.extra_reward
         samples.terminal = samples.failed
@@ -170,4 +175,4 @@ class StagedGoals(Aid):
 
     def _distances(self, achieved: np.ndarray, goals: np.ndarray) -> np.ndarray:
         """[n, parts]."""
-        return lengths(self.planner.goal.split(goals - achieved))
+        return lengths(self.planner.goal.split(goals - achieved)[:, :, : self.planner.position_size])

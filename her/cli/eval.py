@@ -9,6 +9,7 @@ from typing import Any
 from her.cli.options import add_policy_options, literal, task_options
 from her.engine.ranks import world
 from her.errors import InputError
+from her.evaluation.conduct import conduct_line
 from her.evaluation.robustness import sweep_conditions
 from her.evaluation.success import evaluate
 
@@ -45,6 +46,8 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     if world().rank > 0:
         return
     print(json.dumps(result) if options.json else _summary(result) + _which_policy(result))
+    if "conduct" in result and not options.json:
+        print(conduct_line(result["conduct"]))
     if options.plot:
         figures.save_figure(goal_map.goal_map(result), options.plot)
 

@@ -117,6 +117,8 @@ class _Conditions:
                 error.args = (f"--vary {name}={value} cannot be used.{hint} {error}",)
             raise
         with contextlib.closing(task):
+            if task.robot:
+                task.robot.watch_conduct()
             yield task.one_instance(Imperfect(task.env, **change)) if wraps else task.envs, task.horizon
 
     def require_effect(self, name: str, values: Sequence[Any], seeds: Sequence[int]) -> None:

@@ -20,6 +20,7 @@ from her.envs.rollout import Episode, play_policy
 from her.envs.source import Factory
 from her.envs.task import Task
 from her.errors import InputError
+from her.evaluation.conduct import conduct, episode_conduct
 from her.evaluation.trained import open_trained
 from her.goals.point import GOAL_KEYS
 from her.policies.goal_policy import GoalPolicy
@@ -66,13 +67,14 @@ def mean_interval(values: Sequence[float]) -> list[float] | None:
 def _summary(episode: Episode, policy: Policy) -> dict[str, Any]:
     seen = episode.observations
     distance = None
-    goals = {}
+    goals: dict[str, Any] = {}
     if tuple(seen)[:3] == GOAL_KEYS and seen["desired_goal"].dtype != np.uint8:  # images have no distance
         distance = float(np.linalg.norm((seen["achieved_goal"][-1] - seen["desired_goal"][-1]).ravel()))
         goals = {"goal": seen["desired_goal"][-1].ravel().tolist()}
         start = seen["achieved_goal"][0].ravel()
         if isinstance(policy, GoalPolicy) and (route := policy.route(start, seen["desired_goal"][0])) is not None:
             goals["waypoints"] = [start.tolist(), *route.tolist()]
+    goals |= {"conduct": own} if (own := episode_conduct(episode)) else {}
     return {
         "seed": episode.seed,
         "success": None if np.isnan(episode.success).all() else bool(episode.success[-1] == 1),
@@ -87,7 +89,8 @@ def _diagnostics(episode: Episode, policy: Policy) -> dict[str, float]:
     values = {}
     if tuple(episode.observations)[:3] == GOAL_KEYS and not np.isnan(episode.success).all():
         goals = episode.observations["desired_goal"]
-        if (goals != goals[0]).any():  # the last step's flag then says little
+        # The last step's flag then says little. A task file's goal only follows its container or its support.
+        if (goals != goals[0]).any() and episode.infos and "sensor_error" not in episode.infos[0]:
             values["success_at_any_step"] = float((episode.success == 1).any())
     if (action_spec := policy.action_specs.get("action")) and not action_spec.discrete:
         centre = (action_spec.high + action_spec.low) / 2
@@ -130,7 +133,7 @@ def summarised(played: Sequence[Outcome]) -> dict[str, Any]:
         "std_return": float(np.std(returns)),
         "per_episode": list(records),
         "diagnostics": _means(distances) | _means(details),
-    }
+    } | ({"conduct": conduct([one["conduct"] for one in records])} if all("conduct" in one for one in records) else {})
 
 
 def switching_goals_note(measured: dict[str, Any]) -> str | None:
@@ -172,6 +175,8 @@ def evaluate(
         with contextlib.closing(task):
             with ranks.together():
                 pace = _pace(loaded, task) if real_time else None
+            if task.robot:
+                task.robot.watch_conduct()
             envs = task.one_instance(Paced(task.env, pace)) if pace else task.envs
             seeds = episode_seeds(episodes, seed, Purpose.EVALUATION)
             result = summarised(outcomes(loaded, envs, task.horizon, seeds, ranks))

@@ -11,11 +11,16 @@ from her.reports.tables import markdown
 
 def table(result: dict[str, Any]) -> str:
     rows = [["Varied", "Value", "Success rate", "95% interval", "Mean return", "Episodes"]]
+    watched = all("conduct" in row for row in result["vary"])
+    rows[0] += ["mm/s at the goal", "Hits"] * watched
     for row in result["vary"]:
         rate = ["", ""]
         if row["success_rate"] is not None:
             rate = [f"{row['success_rate']:.3f}", "{:.3f} to {:.3f}".format(*row["interval"])]
         rows.append([row["name"], str(row["value"]), *rate, f"{row['mean_return']:.4g}", str(row["episodes"])])
+        if watched:
+            speed = row["conduct"]["speed_at_goal"]
+            rows[-1] += ["" if speed is None else f"{1000 * speed:.1f}", f"{row['conduct']['hit_share']:.0%}"]
     return markdown(rows)
 
 

@@ -71,6 +71,17 @@ class Robot:
         """Values for the hindsight learners, which override the probe's."""
         return {}
 
+    def has_arrived(self, achieved: Any, goal: Any) -> Any:
+        """[n], from NumPy arrays: whether its controller is about to hold it still at the goal."""
+        return False
+
+    def is_out_of_reach(self, achieved: Any) -> Any:
+        """[n], likewise: whether it holds still since it cannot get to its object."""
+        return [False] * len(achieved)
+
+    def watch_conduct(self) -> None:
+        """From now on its infos hold `conduct`, if it can measure that."""
+
     def description(self) -> dict[str, Any]:
         """What a saved policy must carry about it."""
         return {}

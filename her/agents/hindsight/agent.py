@@ -29,7 +29,7 @@ from her.goals.point import GOAL_KEYS, Reading
 from her.policies.goal_policy import GoalPolicy
 from her.replay.chunks import chunks, unpack
 from her.replay.hindsight import RewardFunction
-from her.replay.rows import Packed
+from her.replay.rows import Ending, Packed
 from her.replay.store import ReplayBuffer
 from her.rewards.check import RewardCheck
 
@@ -97,7 +97,8 @@ class HindsightAgent(Agent):
         self.observe(episodes)
         if self.reward_check:
             return self.reward_check.pack(episodes, self.columns, self.world)
-        return [self.columns.pack(episode) for episode in episodes]
+        # No goal ends a robot's episode, so one that has ended has failed.
+        return [self.columns.pack(one, Ending.FAILURE if one.terminated else Ending.NONE) for one in episodes]
 
     def store(self, packed: list[Packed]) -> None:
         self.batches.take(packed, self.stream(Purpose.SAMPLING, 0), self.group)

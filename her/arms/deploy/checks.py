@@ -53,7 +53,7 @@ class Checks:
                 f"These joint readings put {layout.effector} {depth:.3f} m under the table. Check each joint's zero "
                 "and direction against the model."
             )
-        for name, place in zip(layout.objects, readings.objects[0, :, :3], strict=True):
+        for name, place in zip(layout.objects, readings.objects[0, :, :3], strict=False):
             if np.linalg.norm(place - (self._low + self._high) / 2) > _FAR * np.linalg.norm(self._high - self._low):
                 raise InputError(f"{place.tolist()} for {name} is far from the arm. Give metres, in the model's frame.")
 
@@ -61,9 +61,9 @@ class Checks:
         low, high = self._low - self._place_slack, self._high + self._place_slack
         low[2] = max(low[2], self._table)
         for name, goal in goals.items():
-            if ((goal < low) | (goal > high)).any():
+            if name not in self._layout.seats and ((goal[:3] < low) | (goal[:3] > high)).any():
                 raise InputError(
-                    f"The goal {goal.tolist()} for {name} lies outside the workspace, which runs from "
+                    f"The goal {goal[:3].tolist()} for {name} lies outside the workspace, which runs from "
                     f"{self._low.round(3).tolist()} to {self._high.round(3).tolist()}. Give metres, in the model's "
                     "frame, or train on a wider goal region."
                 )
@@ -94,7 +94,7 @@ class Checks:
         """
         effector = self._chain.positions(readings.joints)[0]
         tilted = []
-        for name, pose in zip(self._layout.objects, readings.objects[0], strict=True):
+        for name, pose in zip(self._layout.objects, readings.objects[0], strict=False):
             hull = np.array(self._layout.hulls.get(name) or _CUBE * self._place_slack)
             radius = (np.linalg.norm(hull[:, :3], axis=1) + hull[:, 3]).max()
             counts = np.hypot(*pose[3:5]) < _UPRIGHT or (name in self._layout.hulls and not swapped_only)

@@ -11,7 +11,8 @@ from her.arms.deploy.checks import Checks
 from her.arms.deploy.fence import fenced
 from her.arms.deploy.homing import homeward, is_home
 from her.arms.deploy.readings import read_goals, read_robot
-from her.arms.task.control import Control, Gripper, Layout, Readings
+from her.arms.task.control import Control, Readings
+from her.arms.task.layout import Layout
 from her.errors import InputError
 from her.policies.loading import load_policy
 from her.policies.policy import Policy
@@ -45,13 +46,13 @@ class Controller:
                 f"A Controller needs a policy that was trained on a task file without wrappers, and this one is from "
                 f"{origin.get('env')}. Use her.load_policy, and build its observations yourself."
             )
-        arm = origin["arm"]
-        self._layout = layout = Layout(**arm | {"gripper": arm["gripper"] and Gripper(**arm["gripper"])})
+        self._layout = layout = Layout.read(origin["arm"])
         self._control = Control(layout, 1)
         self._checks = Checks(self._control)
         # The speeds hold only at the period of the simulation, so `policy.paced()` must keep to that one.
         self.period = origin["period"] = layout.period
-        self.joints = [*layout.joints, *([layout.gripper.joint] if layout.gripper else [])]
+        self.joints = [*layout.joints, *([layout.gripper.joint] if layout.gripper else []), *layout.handles]
+        self.scene_joints = list(layout.handles)  # those of `joints` that are drawers, doors or levers
         self.objects = list(layout.objects)
         self.actuators = [*self._control.actuators, *layout.held]
         self.reset()
@@ -60,25 +61,18 @@ class Controller:
         """Call it when an episode starts. The next targets then start from the measured joints."""
         self.policy.reset()
         self._episode: _Episode | None = None
-        self._homing: Control | None = None
+        self._waiting: Control | None = None  # before an episode: on the way home, or while an object is lost
         self.at_home = False  # as of the latest call of `home`
         self.done = False  # the goal is met, and the arm holds still
-        self._met = 0
 
     def home(self, joints: Mapping[str, Any]) -> dict[str, float]:
         """One slow step towards the start pose, with the gripper opening. It ends the episode, as `reset` does."""
-        readings = read_robot(self._layout, joints, dict.fromkeys(self.objects))
+        readings = read_robot(self._layout, joints, None, arm_only=True)
         self._checks.require_possible(readings)
-        last = self._homing or (self._episode and self._episode.control)
-        control = (last or self._control).copy()
-        if last:
-            self._checks.require_following(control, readings)
-        else:
-            control.begin(_ONLY, readings)
-        control.measured[:] = readings.joints
+        control = self._outside_episode(readings)
         targets = control.command(_ONLY, homeward(control, _ONLY), np.ones((1, 1)))
         self.reset()
-        self._homing, self.at_home = control, is_home(control, control.measured_opening(readings))
+        self._waiting, self.at_home = control, is_home(control, control.measured_opening(readings))
         return self._named(targets)
 
     def act(
@@ -88,14 +82,10 @@ class Controller:
         readings, places = read_robot(self._layout, joints, objects), read_goals(self._layout, goals)
         self._checks.require_possible(readings)
         self._checks.require_reachable(places)
-        if np.isnan(readings.objects).any():
-            control = (self._episode.control if self._episode else self._control).copy()
-            if self._episode:
-                self._checks.require_following(control, readings)
-                self._episode.control.measured[:] = readings.joints
-            else:
-                control.begin(_ONLY, readings)
-            return self._named(control.command(_ONLY, control.commanded, 2 * control._opening - 1))
+        if not self._episode and np.isnan(readings.objects).any():  # an episode begins once all has been seen
+            self._waiting = control = self._outside_episode(readings)
+            control.still[:] = True
+            return self._named(control.command(_ONLY, control.commanded, np.ones((1, 1))))
         episode, afresh = self._continued(readings)
         untouched = copy.deepcopy(self.policy)
         try:
@@ -105,22 +95,34 @@ class Controller:
         except BaseException:
             self.policy = untouched
             raise
-        self._episode, self._homing, self.at_home = episode, None, False
-        control = episode.control
-        gaps = control.places[0, bool(self.objects) :] - control.stacked(episode.starts | places).reshape(-1, 3)
-        self._met = (self._met + 1) * bool(np.linalg.norm(gaps, axis=1).max() < (self._layout.tolerance or 0))
-        self.done = self._met > 8
+        self._episode, self._waiting, self.at_home, self.done = episode, None, False, bool(episode.control.done[0])
         return targets
 
     def _targets(self, episode: _Episode, readings: Readings, places: dict[str, np.ndarray]) -> dict[str, float]:
         control = episode.control
-        (observation,), (achieved,) = control.observe(_ONLY, readings)
-        goal = control.stacked(episode.starts | places)
-        actions = self.policy.act({"observation": observation, "achieved_goal": achieved, "desired_goal": goal})[None]
+        (observation,), achieved = control.observe(_ONLY, readings)
+        desired = control.goals.desired(episode.starts | places, control.tracks.poses[0])
+        (goal,) = control.judge(_ONLY, achieved, desired[None])
+        actions = self.policy.act({"observation": observation, "achieved_goal": achieved[0], "desired_goal": goal})[
+            None
+        ]
         if not np.isfinite(actions).all():
             raise InputError(f"The policy gave the action {actions[0].tolist()}, so there are no targets. Retrain it.")
-        targets = control.command(_ONLY, fenced(control, _ONLY, control.next_joints(_ONLY, actions)), actions)
-        return self._named(targets)
+        joints = control.next_joints(_ONLY, actions)
+        return self._named(
+            control.command(_ONLY, joints if control.still[0] else fenced(control, _ONLY, joints), actions)
+        )
+
+    def _outside_episode(self, readings: Readings) -> Control:
+        """A copy of the control that takes these readings of the arm, and goes on from its last targets, if any."""
+        last = self._episode.control if self._episode else self._waiting
+        control = (last or self._control).copy()
+        if last:
+            self._checks.require_following(control, readings)
+        else:
+            control.begin(_ONLY, readings)
+        control.measured[:], control.still[:] = readings.joints, False
+        return control
 
     def _named(self, targets: np.ndarray) -> dict[str, float]:
         return dict(zip(self._control.actuators, targets[0].tolist(), strict=True)) | self._layout.held
@@ -134,13 +136,14 @@ class Controller:
             control.begin(_ONLY, readings)
         else:
             checks.require_following(control, readings)
-            if not checks.objects_jumped(control, readings):
+            # Gentle control doubts a jump, which may be the tracker's fault.
+            if layout.gentle or not checks.objects_jumped(control, readings):
                 tilted = checks.tilted(readings, swapped_only=True) * (last.tilted + self.period)
                 self._refuse_tilts(tilted > max(_TIPPING_SECONDS, self.period))
                 return _Episode(control, last.starts, tilted), False
             # The objects were set up anew. The arm was not, so its targets go on from where they are.
-            control.places[0, 1:] = readings.objects[0, :, :3]
-        starts = {name: readings.objects[0, layout.objects.index(name), :3] for name in layout.staying}
+            control.set_up(_ONLY, np.where(np.isnan(readings.objects), control.tracks.poses, readings.objects))
+        starts = {name: control.tracks.poses[0, layout.objects.index(name), :3].copy() for name in layout.staying}
         return _Episode(control, starts, np.zeros(len(layout.objects))), True
 
     def _refuse_tilts(self, tilted: np.ndarray) -> None:

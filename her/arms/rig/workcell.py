@@ -12,6 +12,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from her.arms.deploy.readings import read_goals
 from her.arms.rig.poses import pose, unit
 from her.arms.task.env import ArmEnv
 from her.errors import InputError
@@ -120,10 +121,10 @@ class Workcell:
     def is_met(self, data: Any, goals: Mapping[str, Any]) -> bool:
         """Whether that simulation truly meets the goals."""
         starts = {name: self.env.data.qpos[self.free[name] :][:3] for name in self.layout.staying}
-        goal = self.env.simulator.control.stacked(starts | {name: np.array(own) for name, own in goals.items()})
-        places = [data.qpos[address : address + 3] for address in self.free.values()]
-        achieved = np.ravel(places or self.chain.positions(data.qpos[None, self.anatomy.addresses]))
-        return bool(self.env.compute_reward(achieved, goal, {}) == 0)
+        own, poses = self.env.scene.goals, self.env.scene.poses(data.qpos[None])
+        goal = own.desired(starts | read_goals(self.layout, goals), poses[0])
+        achieved = own.achieved(poses, self.chain.positions(data.qpos[None, self.anatomy.addresses]))
+        return bool(own.met(own.settled(achieved, poses), goal[None], own.seat_yaws(poses))[0])
 
     def readings(self, posture: np.ndarray) -> dict[str, float]:
         """What a Controller takes."""

@@ -1,6 +1,5 @@
-"""Builds a task file's model: the user's own, with the mends, the table and the boxes that the file adds."""
+"""Builds a task file's model: the user's own, with the mends, the table and the objects that the file adds."""
 
-import itertools
 from typing import Any, NamedTuple
 
 import mujoco
@@ -11,13 +10,12 @@ from her.arms.model.anatomy import Anatomy, free_bodies, require_name, solid_geo
 from her.arms.model.contacts import firm_up
 from her.arms.model.mjcf import Mjcf, compiled
 from her.arms.task.mends import mend, name_parts
+from her.arms.task.props import add_props, set_masses
 from her.arms.task.task_file import TaskFile
 from her.errors import InputError
 from her.formats import limits
 
 _KEY_FIELDS = {"qpos": "qpos", "ctrl": "ctrl", "act": "act", "mpos": "mocap_pos", "mquat": "mocap_quat"}
-_DENSITY = 700  # of wood
-_COLOURS = [(0.85, 0.3, 0.2), (0.2, 0.5, 0.85), (0.3, 0.7, 0.3), (0.9, 0.75, 0.2)]
 
 
 class Built(NamedTuple):
@@ -27,6 +25,7 @@ class Built(NamedTuple):
     activations: np.ndarray  # likewise
     rest: np.ndarray  # the positions from which the arm is moved to its start
     unnamed: set[str]  # the actuators to which the model gives no name
+    spec: Any
 
 
 def build_model(mjcf: Mjcf, task: TaskFile) -> Built:
@@ -39,7 +38,7 @@ def build_model(mjcf: Mjcf, task: TaskFile) -> Built:
     mend(spec, task)
     if task.servos:  # the keyframe's controls are for other actuators
         key = {name: values for name, values in key.items() if name not in ("ctrl", "act")}
-    added = _add_props(spec, task)
+    added = add_props(spec, task, mjcf.assets)
     model = compiled(spec, task.model)
     objects = [one.name for one in task.object]
     for name in objects:
@@ -47,6 +46,7 @@ def build_model(mjcf: Mjcf, task: TaskFile) -> Built:
     if objects or added:
         anatomy = Anatomy(model, task.effector, task.offset)
         changed = _make_tangible(added, model, [anatomy.hand, *(model.body(name).id for name in objects)])
+        changed |= set_masses(spec, model, task)
         if objects and task.gripper and task.opening and task.firm_contacts:
             firm_up(spec, anatomy, objects)
             changed = True
@@ -59,10 +59,10 @@ def build_model(mjcf: Mjcf, task: TaskFile) -> Built:
     mocaps = model.body_mocapid >= 0
     model.body_pos[mocaps], model.body_quat[mocaps] = data.mocap_pos, data.mocap_quat
     rest = data.qpos.copy()
-    if task.servos or task.arm_start == "ready":  # another arm in the model stays where it is
+    if task.servos or task.arm_start != "keyframe":  # another arm in the model stays where it is
         rest = within_limits(model, rest)
         servos.aim(model, rest, data.ctrl)
-    return Built(model, data.qpos.copy() if key else None, data.ctrl.copy(), data.act.copy(), rest, unnamed)
+    return Built(model, data.qpos.copy() if key else None, data.ctrl.copy(), data.act.copy(), rest, unnamed, spec)
 
 
 def _fit_timestep(spec: Any, task: TaskFile) -> None:
@@ -76,30 +76,6 @@ def _fit_timestep(spec: Any, task: TaskFile) -> None:
     spec.option.timestep = task.period / max(np.ceil(task.period / own - 1e-6), 1)
     for actuator in spec.actuators:  # the history of its controls must still cover its delay
         actuator.nsample = int(np.ceil(actuator.nsample * own / spec.option.timestep - 1e-6))
-
-
-def _add_props(spec: Any, task: TaskFile) -> list[Any]:
-    """Returns their geoms. They come from a model of their own, so that the user's defaults do not apply to them."""
-    props = mujoco.MjSpec()
-    geoms, named = [], []
-    if task.table is not None:
-        drawn = max([1, *(np.abs(region[:, :2]).max() + 0.3 for region in task.regions.values())])
-        look = {"size": [drawn, drawn, 0.1], "rgba": [0.75, 0.72, 0.66, 1]}
-        geoms.append(props.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, pos=[0, 0, task.table], **look))
-        if not spec.lights:
-            props.worldbody.add_light(pos=[0, 0, task.table + 3], dir=[0, 0, -1])
-    for one, colour in zip(task.object, itertools.cycle(_COLOURS)):
-        if one.size and spec.body(one.name):
-            raise InputError(f"The model already has a body named {one.name}. Leave out its size, or rename it.")
-        if one.size:
-            body = props.worldbody.add_body(pos=np.mean(one.start, 0))
-            named += [(body, one.name), (body.add_freejoint(), "" if spec.joint(one.name) else one.name)]
-            look = {"size": np.array(one.size) / 2, "rgba": [*colour, 1]}
-            geoms.append(body.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, density=_DENSITY, **look))
-    spec.attach(props, prefix="added by her/", frame=spec.worldbody.add_frame())
-    for part, name in named:  # only now, so that they get no prefix
-        part.name = name
-    return geoms
 
 
 def _make_tangible(added: list[Any], model: Any, bodies: list[int]) -> bool:

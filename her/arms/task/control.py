@@ -1,56 +1,28 @@
 """From a robot's readings to an observation, and from an action to its targets. Training and a robot both use this."""
 
 import copy
-from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from her.arms.model.kinematics import Chain, shortened
+from her.arms.task.goals import Goals, turned, yaws
+from her.arms.task.layout import Layout
+from her.arms.task.tracks import Tracks
+from her.arms.task.wrist import meeting_turns
 
 _LEAD_PERIODS = 5  # how far the targets may run ahead of the joints, so that a blocked arm does not push ever harder
 _GRIPPER_PERIODS = 3  # from open to closed
-
-
-@dataclass(frozen=True)
-class Gripper:
-    actuator: str
-    joint: str
-    targets: tuple[float, float]  # closed, and open
-    positions: tuple[float, float]  # of its joint, likewise
-    followers: dict[str, tuple[float, float]] = field(default_factory=dict)  # the other fingers' actuators and targets
-
-    @property
-    def ends(self) -> dict[str, tuple[float, float]]:
-        return {self.actuator: self.targets} | self.followers
-
-
-@dataclass(frozen=True)
-class Layout:
-    """All that control needs to know, as JSON can hold it. A saved policy carries it."""
-
-    chain: str  # MJCF
-    joints: list[str]
-    actuators: list[str]  # one for each of those joints
-    ratios: list[float]  # an actuator's target, for each unit of its joint's position
-    limits: list[list[float]]  # of each joint
-    held: dict[str, float]  # the other actuators' targets
-    gripper: Gripper | None
-    ready: list[float]  # the joints' positions when the effector points down over the task
-    workspace: list[list[float]]  # the corners of the box that the effector is kept in
-    by_joints: bool
-    speed: float
-    joint_speed: float
-    period: float
-    effector: str
-    objects: list[str]
-    bases: dict[str, tuple[str, float]]  # for an object that goes on another: that one, and the height between them
-    staying: list[str]  # the objects whose goal is where they start
-    tolerance: float | None = None  # older policies do not know it
-    # The rest serves only to check a robot's readings. What is not known is checked more loosely.
-    opening: float | None = None  # the share of the gripper's travel that `gripper` spans
-    table: float | None = None  # its height
-    hulls: dict[str, list[list[float]]] = field(default_factory=dict)  # of the objects; see model/resting.py
+_SMOOTHING = 0.5  # the share of its last move that a gentle target keeps
+_CAREFUL_SIZES, _CAREFUL_PACE = 4, 0.35  # within this many of an object's sizes it slows, to this share of its speed
+_OVER, _OPEN = 0.3, 0.5  # the effector's distance from an object's middle, in widths, and the gripper's opening
+_LANDING = 0.5  # the share of the way down to the floor that it may go in a period
+_WRIST_SHARE = 0.7  # of a joint's speed, which leaves some for keeping the hand's yaw as the arm swings
+_WRIST_GAIN = 0.5  # the share of its turn that it makes in a period, which smooths a tracker's noise
+_SQUARE = 0.15  # radians
+_PRESSING, _STALLED = 0.05, 0.025  # shares of the gripper's travel: its target's lead, and its move in a period
+_STALL_SECONDS = 0.15  # longer than a servo takes to answer
+SURE = 4  # periods right at the goal, or more near its edge, after which the goal counts as met
 
 
 class Readings(NamedTuple):
@@ -58,7 +30,7 @@ class Readings(NamedTuple):
 
     joints: np.ndarray  # [n, joints]
     gripper: np.ndarray  # [n, 1 or 0]
-    objects: np.ndarray  # [n, objects, 7]: positions, and quaternions with w first
+    objects: np.ndarray  # [n, things, 7]: positions, and quaternions with w first; NaN for a lost object
 
 
 class Control:
@@ -67,52 +39,120 @@ class Control:
     def __init__(self, layout: Layout, width: int) -> None:
         self.layout = layout
         self.chain = Chain(layout.chain, layout.limits)
-        self.action_size = (len(layout.joints) if layout.by_joints else 3) + bool(layout.gripper)
+        self.goals, self.tracks = Goals(layout), Tracks(layout, width)
+        self._moves = len(layout.joints) if layout.by_joints else 3
+        self._turns = bool(layout.wrist and layout.symmetry)  # an action turns what the hand holds
+        self.action_size = self._moves + self._turns + bool(layout.gripper)
         self.actuators = [*layout.actuators, *(layout.gripper.ends if layout.gripper else [])]
         self.joint_step = layout.joint_speed * layout.period  # the most that a joint's target moves at a time
         self.effector_step = layout.speed * layout.period  # likewise for the effector, along each axis
         self.lead = _LEAD_PERIODS * self.joint_step
-        self._ready = np.array(layout.ready)
+        self._ready, self._hand = np.array(layout.ready), np.transpose(layout.hand)
         self._directions = self.chain.held(self._ready)
         self.measured, self.commanded = np.zeros((2, width, len(layout.joints)))  # the joints' latest positions
-        self._opening = np.zeros((width, 1))  # commanded, from 0 to 1
-        self.places = np.zeros((width, 1 + len(layout.objects), 3))  # of the effector and the objects
+        self.places = np.zeros((width, 1 + len(layout.things), 3))  # of the effector and the things
+        self._move = np.zeros((width, self._moves))  # the latest, in an action's units
+        self._yaw, self._askew = np.zeros((2, width))  # of the wrist's target, and the turn that it should still make
+        # The gripper's openings, from 0 to 1: as asked for, as measured, and the least that it may be sent.
+        self._opening, self._measured, self._least = np.zeros((3, width, 1))
+        self._pressed = np.zeros((width, 1))  # seconds for which it has been asked to close further
+        self.gripping = np.zeros(width, bool)
+        self._sure = np.zeros(width)  # that the goal is met
+        self.done, self.still = np.zeros((2, width), bool)  # it is, and the targets stay as they are
 
     def copy(self) -> Self:
         """One that goes on from here without changing this one."""
         other = copy.copy(self)
-        vars(other).update({name: value.copy() for name, value in vars(self).items() if isinstance(value, np.ndarray)})
+        other.tracks = copy.copy(self.tracks)
+        for own in (vars(other), vars(other.tracks)):
+            own.update({name: value.copy() for name, value in own.items() if isinstance(value, np.ndarray)})
         return other
 
     def begin(self, rows: np.ndarray, readings: Readings) -> None:
         """An episode's first readings. `observe` must get them too."""
         self.commanded[rows] = readings.joints.clip(self.chain.low, self.chain.high)
-        self.places[rows] = self._located(readings)
+        self.measured[rows] = readings.joints
+        self.places[rows, 0] = self.chain.positions(readings.joints)
+        self.set_up(rows, readings.objects)
+        for state in (
+            self._move,
+            self._yaw,
+            self._least,
+            self._pressed,
+            self.gripping,
+            self._sure,
+            self.done,
+            self.still,
+        ):
+            state[rows] = 0
         if self.layout.gripper:
             self._opening[rows] = self.measured_opening(readings).clip(0, 1)
 
+    def set_up(self, rows: np.ndarray, poses: np.ndarray) -> None:
+        """Takes the objects to be at these poses, and at rest."""
+        self.tracks.begin(rows, poses)
+        self.places[rows, 1:] = poses[:, :, :3]
+
     def observe(self, rows: np.ndarray, readings: Readings) -> tuple[np.ndarray, np.ndarray]:
         """The observations, which begin with the effector's position, and the achieved goals."""
-        count = len(rows)
-        places = self._located(readings)
+        layout, count, last = self.layout, len(rows), self.places[rows]
+        effector = self.chain.positions(readings.joints)
+        if layout.gripper and layout.gentle:
+            self._feel(rows, self.measured_opening(readings))
+        self.tracks.update(rows, readings.objects, last[:, 0], effector - last[:, 0], self.gripping[rows])
+        poses = self.tracks.poses[rows]
+        places = np.concatenate([effector[:, None], poses[:, :, :3]], 1)
         targets = self.commanded[rows]
-        parts = [places, places - self.places[rows], self.chain.positions(targets) - places[:, 0]]
-        if self.layout.by_joints:
+        moves, lead, move = places - last, self.chain.positions(targets) - effector, self._move[rows]
+        if self.in_own_frame:
+            back = -yaws(poses[:, layout.things.index(layout.parts[0]), 3:])
+            moves, lead, move = turned(moves, back[:, None]), turned(lead, back), turned(move, back)
+        parts = [places, moves, lead]
+        if layout.by_joints:
             parts += [readings.joints, targets - readings.joints]
-        if self.layout.gripper:
+        if layout.gripper:
             parts += [self.measured_opening(readings), self._opening[rows]]
+        if layout.gentle:
+            parts += [move] + [self.gripping[rows]] * bool(layout.gripper)
+        if layout.wrist:
+            self._askew[rows] = meeting_turns(layout, self._yaw[rows], poses, effector)
+            parts += [np.cos(self._yaw[rows]), np.sin(self._yaw[rows]), self._askew[rows]]
         # The first two columns of each object's rotation matrix, which q and -q share.
-        w, x, y, z = np.moveaxis(readings.objects[:, :, 3:], 2, 0)
+        w, x, y, z = np.moveaxis(poses[:, :, 3:], 2, 0)
         parts += [0.5 - y * y - z * z, x * y + w * z, x * z - w * y, x * y - w * z, 0.5 - x * x - z * z, y * z + w * x]
         self.measured[rows], self.places[rows] = readings.joints, places
-        achieved = places[:, 1:] if self.layout.objects else places
-        return np.concatenate([part.reshape(count, -1) for part in parts], 1), achieved.reshape(count, -1)
+        return np.concatenate([part.reshape(count, -1) for part in parts], 1), self.goals.achieved(poses, effector)
 
-    def object_columns(self, width: int) -> list[int]:
-        """Each object's columns in turn, in an observation of this width."""
-        count = len(self.layout.objects)
+    def judge(self, rows: np.ndarray, achieved: np.ndarray, goals: np.ndarray) -> np.ndarray:
+        """Decides which arms are done and which hold still, after `observe`. Returns the goals as they lie now."""
+        poses, own = self.tracks.poses[rows], self.goals
+        goals = own.followed(goals, poses)
+        margins = own.margins(own.settled(achieved, poses), goals, own.seat_yaws(poses))
+        if own.lets_go:
+            margins = np.where(own.is_let_go(achieved).all(1), margins, -1)
+        self.still[rows] = lost = self.tracks.lost(rows)
+        # Evidence adds up, so that one noisy reading neither stops the arm nor starts it again.
+        self._sure[rows] = sure = (self._sure[rows] + margins).clip(0, SURE) * ~lost
+        self.done[rows] = (sure == SURE) | (self.done[rows] & (sure > SURE / 2))
+        if self.layout.gentle:
+            self.still[rows] |= self.done[rows] | (self.out_of_reach(poses[:, :, :3]) & ~self.gripping[rows])
+        return goals
+
+    def out_of_reach(self, places: np.ndarray) -> np.ndarray:
+        """[n], for the places of things [n, things, 3]."""
+        slack = np.array([0, 0, max(self.layout.sizes, default=0)])
+        return ((places < self.layout.workspace[0] - slack) | (places > self.layout.workspace[1] + slack)).any((1, 2))
+
+    @property
+    def in_own_frame(self) -> bool:
+        """Whether an object is pushed to a pose. The policy then sees the scene from that object."""
+        return bool(self.layout.symmetry and not (self.layout.gripper or self.layout.by_joints))
+
+    def thing_columns(self, width: int) -> np.ndarray:
+        """[things, 12]: each one's position, move and axes, in an observation of this width."""
+        count = len(self.layout.things)
         places = np.arange(6 * (1 + count)).reshape(2, 1 + count, 3)[:, 1:]
-        return np.hstack([*places, np.arange(width - 6 * count, width).reshape(6, count).T]).ravel().tolist()
+        return np.hstack([*places, np.arange(width - 6 * count, width).reshape(6, count).T])
 
     def targets(self, rows: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """For `actuators`, from actions in [-1, 1]. They move at a bounded speed, and stay within every limit."""
@@ -121,16 +161,25 @@ class Control:
     def next_joints(self, rows: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Where the actions lead the joints' targets."""
         layout, chain, most = self.layout, self.chain, self.joint_step
-        actions = actions.clip(-1, 1)
+        actions, going = actions.clip(-1, 1), ~self.still[rows, None]
         joints = before = self.commanded[rows]
+        move = actions[:, : self._moves]
+        if layout.gentle:
+            move = move * self._pace(rows)
+            move = self._move[rows] = going * (move + _SMOOTHING * (self._move[rows] - move))
         if layout.by_joints:
-            joints = (before + most * actions[:, : len(layout.joints)]).clip(chain.low, chain.high)
-        point = chain.positions(before)
-        move = chain.positions(joints) - point if layout.by_joints else self.effector_step * actions[:, :3]
-        wanted = self.next_point(point, point + move)
+            joints = (before + most * move).clip(chain.low, chain.high)
+        point, axes, _ = chain.linearised(before)
+        wanted = point + (chain.positions(joints) - point if layout.by_joints else self.effector_step * move)
+        if layout.floor is not None:
+            lowest = point[:, 2] + (axes[:, 2] @ self._hand[:3] - self._hand[3]).min(1)
+            wanted[:, 2] = np.maximum(
+                wanted[:, 2], point[:, 2] - _LANDING * (lowest - self._floor(rows, wanted, lowest))
+            )
+        wanted = self.next_point(point, wanted)
         if not layout.by_joints:
-            joints = chain.step_to(joints, wanted, self._directions, self._ready, most)
-        return self.limited(rows, point, chain.step_to(joints, wanted, most=most))
+            joints = chain.step_to(joints, wanted, self._turned(rows, actions), self._ready, most)
+        return np.where(going, self.limited(rows, point, chain.step_to(joints, wanted, most=most)), before)
 
     def next_point(self, point: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         """One step of the effector, towards the place in the workspace that is nearest to `wanted`."""
@@ -154,23 +203,55 @@ class Control:
         if not layout.gripper:
             return targets
         change = (actions[:, -1:].clip(-1, 1) + 1) / 2 - self._opening[rows]
-        self._opening[rows] += change.clip(-1 / _GRIPPER_PERIODS, 1 / _GRIPPER_PERIODS)
+        self._opening[rows] += change.clip(-1 / _GRIPPER_PERIODS, 1 / _GRIPPER_PERIODS) * ~self.still[rows, None]
         closed, opened = np.array([*layout.gripper.ends.values()]).T
-        return np.concatenate([targets, closed + (opened - closed) * self._opening[rows].clip(0, 1)], 1)
+        return np.concatenate([targets, closed + (opened - closed) * self._opening[rows].clip(self._least[rows], 1)], 1)
 
-    def stacked(self, goals: dict[str, np.ndarray]) -> np.ndarray:
-        """The desired goal, from the goals of the objects that go on no other."""
+    def _floor(self, rows: np.ndarray, wanted: np.ndarray, lowest: np.ndarray) -> np.ndarray | float:
+        """[n]: the height that the hand stays above. It comes down only when open, over an object and square to it."""
+        layout = self.layout
+        assert layout.floor is not None
+        if not layout.grasps:
+            return layout.floor
+        (widths, tops), places = np.transpose(layout.grasps), self.places[rows, 1:]
+        clear = (places[:, : len(tops), 2] + tops).max(1).clip(layout.floor)
+        own = [layout.things.index(name) for name in layout.parts]
+        widths = np.append(widths, layout.sizes[len(widths) :])[own]
+        aside = (np.linalg.norm(places[:, own, :2] - wanted[:, None, :2], axis=2) / widths).min(1)
+        floor = layout.floor + (clear - layout.floor) * (
+            np.maximum(aside / _OVER, np.abs(self._askew[rows]) / _SQUARE) - 1
+        ).clip(0, 1)
+        floor = np.where(self._opening[rows, 0] < _OPEN, np.maximum(floor, np.minimum(lowest, clear)), floor)
+        return np.where(self.gripping[rows], layout.floor, floor)
 
-        def goal(name: str) -> np.ndarray:
-            if name in goals:
-                return goals[name]
-            base, height = self.layout.bases[name]
-            return goal(base) + np.array([0, 0, height])
+    def _pace(self, rows: np.ndarray) -> np.ndarray | float:
+        """[n, 1]: an empty hand slows down near an object, since it would learn too late of having knocked it away."""
+        if self.layout.grasps or not self.layout.things:
+            return 1
+        gaps = np.linalg.norm(self.places[rows, 1:] - self.places[rows, :1], axis=2) / self.layout.sizes
+        return np.where(self.gripping[rows], 1, (gaps.min(1) / _CAREFUL_SIZES).clip(_CAREFUL_PACE, 1))[:, None]
 
-        return np.concatenate([goal(name) for name in self.layout.objects or [self.layout.effector]])
+    def _turned(self, rows: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The `directions` for the effector. An empty hand turns to meet an object, and an action turns a held one."""
+        if not (wrist := self.layout.wrist):
+            return self._directions
+        most, yaw = _WRIST_SHARE * self.joint_step, self._yaw[rows]
+        meeting = _WRIST_GAIN * self._askew[rows]
+        turn = np.where(self.gripping[rows], most * actions[:, 3] * self._turns, meeting.clip(-most, most))
+        self._yaw[rows] = yaw = (yaw + turn * ~self.still[rows]).clip(*wrist.limits)
+        return self._directions[0], turned(self._directions[1], yaw[:, None])
 
-    def _located(self, readings: Readings) -> np.ndarray:
-        return np.concatenate([self.chain.positions(readings.joints)[:, None], readings.objects[:, :, :3]], 1)
+    def _feel(self, rows: np.ndarray, opening: np.ndarray) -> None:
+        """Fingers that have stalled on their way shut grip something. Their target then stays near, to spare it."""
+        assert self.layout.gripper
+        pressed = self._pressed[rows] = (self._pressed[rows] + self.layout.period) * (
+            opening - self._opening[rows] > _PRESSING
+        )
+        gripping = (pressed > _STALL_SECONDS - 1e-9) & (self._measured[rows] - opening < _STALLED)
+        least = np.minimum(
+            opening - self.layout.gripper.squeeze, np.where(self.gripping[rows, None], self._least[rows], 1)
+        )
+        self._least[rows], self.gripping[rows], self._measured[rows] = gripping * least.clip(0), gripping[:, 0], opening
 
     def measured_opening(self, readings: Readings) -> np.ndarray:
         closed, opened = self.layout.gripper.positions if self.layout.gripper else (0, 1)

@@ -16,10 +16,12 @@ from gymnasium.envs.registration import EnvSpec
 
 from her.arms.model.mjcf import Mjcf
 from her.arms.task import checks
-from her.arms.task.marks import draw, marks_of
+from her.arms.task.learning import learner_settings
+from her.arms.task.marks import draw, marks_of, move_goal
+from her.arms.task.props import mesh_file, with_meshes
 from her.arms.task.scene import Scene
-from her.arms.task.simulator import ArmSimulator, successes
-from her.arms.task.task_file import FORMAT_VERSION, Randomise, TaskFile
+from her.arms.task.simulator import ArmSimulator
+from her.arms.task.task_file import Randomise, TaskFile
 from her.errors import InputError
 from her.formats import storage
 from her.formats.config_file import keeping_run
@@ -61,6 +63,13 @@ def _changed(file: Path, own: TaskFile, changes: dict[str, Any]) -> tuple[TaskFi
     return task, folder / Path(task.model.replace("\\", "/")).expanduser(), frozenset(new)
 
 
+def _told(info: Any, key: str, default: Any) -> Any:
+    """From one info, or from each of several."""
+    if isinstance(info, Mapping):
+        return info.get(key, default)
+    return default if info is None or not len(info) else np.array([one.get(key, default) for one in info])
+
+
 class ArmEnv(gym.Env):
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"]}  # noqa: RUF012
 
@@ -71,7 +80,7 @@ class ArmEnv(gym.Env):
         self.file = TaskFile.read(file)
         task, model, new = _changed(file, self.file, changes)
         try:
-            xml, assets = Mjcf.read(model)
+            xml, assets = with_meshes(Mjcf.read(model), task, file.parent)
             # Each environment has a model of its own, since stepping writes to it and users edit it.
             self.scene = copy.deepcopy(_checked_scene(task, xml, tuple(assets.items()), new))
         except InputError as error:
@@ -107,32 +116,49 @@ class ArmEnv(gym.Env):
         return self._shown(self.simulator.reset([self.np_random])), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        step = self.simulator.step(np.asarray(action)[None], _ONLY)
-        info = {"is_success": bool(step.success[0]), "sensor_error": self.simulator.errors[0].copy()}
-        if self.scene.layout.bases:
-            info["holding"] = self.simulator.holding(0)
-        return self._shown(step.observations), float(step.rewards[0]), False, False, info
+        simulator, before = self.simulator, []
+        if simulator.forces is not None:
+            before = [simulator.effectors(_ONLY), simulator.control.commanded.copy()]
+        step = simulator.step(np.asarray(action)[None], _ONLY)
+        info: dict[str, Any] = {"is_success": bool(step.success[0]), "sensor_error": self.simulator.errors[0].copy()}
+        layout = self.scene.layout
+        if layout.bases or layout.seats:
+            info["holding"] = simulator.holding(0)
+        if any(seat.carrier for seat in layout.seats.values()):
+            info["seat_yaws"] = self.scene.goals.seat_yaws(simulator.poses(_ONLY))[0]
+        if self.scene.task.avoid:
+            info["touched"] = bool(step.terminated[0])
+        if simulator.forces is not None:
+            speed = float(np.linalg.norm(simulator.effectors(_ONLY) - before[0])) / self.dt
+            change = float(np.abs(simulator.control.commanded - before[1]).max())
+            info["conduct"] = {"period": self.dt, "speed": speed, "target_change": change}
+            info["conduct"] |= zip(("hit", "push", "squeeze"), simulator.forces[0].tolist(), strict=True)
+        return self._shown(step.observations), float(step.rewards[0]), bool(step.terminated[0]), False, info
 
     def _shown(self, observations: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         self.seen = {key: rows[0] for key, rows in observations.items()}
         return {key: values.copy() for key, values in self.seen.items()}  # a wrapper may change these in place
 
     def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
-        """The true state counts, so the sensors' error is taken off if the info holds it. A held stack fails."""
+        """The true state counts, as far as the info tells it: the sensors' error, a held object, and a touch."""
+        goals, achieved = self.scene.goals, np.asarray(achieved_goal)
+        true = achieved - _told(info, "sensor_error", np.zeros(achieved.shape[-1]))
+        turns = _told(info, "seat_yaws", np.zeros(len(goals.parts)))
+        knows = (
+            bool(len(info)) and "holding" in (info if isinstance(info, Mapping) else info[0])
+            if info is not None
+            else False
+        )
+        met = goals.met(
+            true, np.asarray(desired_goal), turns, _told(info, "holding", False) if knows or not goals.lets_go else None
+        )
+        return (met & np.logical_not(_told(info, "touched", False))) - 1.0
 
-        def told(key: str, default: Any) -> Any:
-            if isinstance(info, Mapping):
-                return info.get(key, default)
-            return default if info is None or not len(info) else np.array([one.get(key, default) for one in info])
+    def compute_terminated(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
+        return _told(info, "touched", False) if self.scene.task.avoid else False
 
-        true = np.asarray(achieved_goal) - told("sensor_error", np.zeros(np.shape(achieved_goal)[-1]))
-        placed = successes(np, true, np.asarray(desired_goal), self.scene.task.tolerance)
-        return (placed & np.logical_not(told("holding", False))) - 1.0
-
-    def compute_terminated(self, achieved_goal: Any, desired_goal: Any, info: Any) -> bool:
+    def compute_truncated(self, achieved_goal: Any, desired_goal: Any, info: Any) -> bool:
         return False
-
-    compute_truncated = compute_terminated
 
     def render(self) -> Any:
         model, scene = self.model, self.scene
@@ -166,15 +192,15 @@ class Arm(Robot):
     def __init__(self, env: ArmEnv) -> None:
         self.env = env
         self.scene = scene = env.scene
-        self.id = "TaskFile:" + (
-            "lift" if scene.layout.gripper and scene.bodies else "push" if scene.bodies else "reach"
-        )
+        layout = scene.layout
+        kind = "lift" if layout.gripper else "turn" if layout.symmetry else "push"
+        self.id = f"TaskFile:{kind if layout.things else 'reach'}"
 
     def is_plain(self, name: str, kwargs: dict[str, Any]) -> bool:
         return True
 
     def scores(self, xp: Any, achieved: Any, goal: Any) -> tuple[Any, Any]:
-        success = successes(xp, achieved, goal, self.scene.task.tolerance)
+        success = self.scene.goals.near(xp, achieved, goal)
         return success * 1.0 - 1.0, success
 
     def simulator(self) -> ArmSimulator:
@@ -184,13 +210,19 @@ class Arm(Robot):
         return self.env.seen
 
     def known_settings(self) -> dict[str, Any]:
-        scene = self.scene
-        values: dict[str, Any] = {"past_actions": scene.task.randomise.delay[1]}
-        if len(scene.bodies) > 1:
-            columns = self.env.simulator.control.object_columns(*self.env.observation_space["observation"].shape)
-            values |= {"goal_parts": len(scene.bodies), "object_columns": columns, "length_scale": round(scene.size, 6)}
-            values["part_radius"] = scene.task.tolerance
-        return values
+        return learner_settings(
+            self.scene, self.env.simulator.control, *self.env.observation_space["observation"].shape
+        )
+
+    def has_arrived(self, achieved: np.ndarray, goal: np.ndarray) -> np.ndarray:
+        return self.scene.goals.met(achieved, goal)
+
+    def is_out_of_reach(self, achieved: np.ndarray) -> np.ndarray:
+        out = self.env.simulator.control.out_of_reach(self.scene.goals.split(achieved)[..., :3])
+        return out & bool(self.scene.layout.things)
+
+    def watch_conduct(self) -> None:
+        self.env.simulator.forces = np.zeros((1, 3))
 
     def movable_joints(self) -> list[int]:
         return self.env.model.body_jntadr[self.scene.bodies].tolist()
@@ -202,8 +234,7 @@ class Arm(Robot):
         return list(marks_of(self.env.simulator))
 
     def move_goal(self, name: str, position: Sequence[float], orientation: Sequence[float]) -> None:
-        names = [mark.name for mark in self.marks() if mark.handle]
-        self.env.goal.reshape(-1, 3)[names.index(name)] = position
+        move_goal(self.env.simulator, name, np.array(position, float), np.array(orientation, float))
 
     def description(self) -> dict[str, Any]:
         return {"arm": dataclasses.asdict(self.scene.layout)}
@@ -213,5 +244,7 @@ class Arm(Robot):
 
     def keep_in(self, file: Path) -> None:
         self.scene.mjcf.write(file.with_name(_MODEL_FILE))
-        table = {"format_version": FORMAT_VERSION} | self.env.file.model_dump(exclude_none=True)
+        table = self.env.file.model_dump(exclude_none=True)
+        for number, (own, one) in enumerate(zip(table["object"], self.env.file.object, strict=True)):
+            own |= {"mesh": mesh_file(number, one)} if one.mesh else {}
         storage.write_atomically(file, tomli_w.dumps(table | {"model": _MODEL_FILE}).encode())

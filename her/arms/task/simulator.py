@@ -8,28 +8,25 @@ import mujoco
 import numpy as np
 
 from her.arms.model import servos
+from her.arms.task.conduct import Contacts
 from her.arms.task.control import Control, Readings
+from her.arms.task.placing import Placing
 from her.arms.task.scene import Scene
+from her.arms.task.sensors import Sensors
 from her.engine.stepping import Observations, Step
-from her.errors import InputError
 from her.robots import stability
 
-_TRIES = 10_000  # to place the objects clear of everything, and away from their goals
 _SETTLING_SECONDS = 0.5
-_PENETRATION = 0.1  # as a share of an object's size
+_RESTING_SPEED = 0.02  # metres a second
 _FRICTIONS = ("geom_friction", "pair_friction", "flex_friction")
 _RANDOMISED = ("body_mass", "body_inertia", "actuator_gainprm", "actuator_biasprm", *_FRICTIONS)
 _DERIVED = ("body_subtreemass", "body_invweight0", "dof_invweight0", "dof_M0")  # by MuJoCo, from the masses
 
 
-def successes(xp: Any, achieved: Any, goal: Any, tolerance: float) -> Any:
-    """[...]: whether every object is near enough to its goal. `xp` is numpy or torch."""
-    offsets = (achieved - goal).reshape(*achieved.shape[:-1], achieved.shape[-1] // 3, 3)
-    return (xp.sqrt((offsets * offsets).sum(-1)) < tolerance).all(-1)
-
-
 class Copy:
     """One episode's simulation and what was drawn for it."""
+
+    sensors: Sensors
 
     def __init__(self, model: Any) -> None:
         self.data = mujoco.MjData(model)
@@ -47,19 +44,19 @@ class ArmSimulator:
         self.model = model = scene.model
         self.control = Control(scene.layout, width)
         self.copies: list[Copy] = []
-        self.goals = np.zeros((width, 3 * max(len(scene.bodies), 1)))
-        self.errors = np.zeros_like(self.goals)  # of the latest achieved goals
+        self.contacts = Contacts(scene)
+        self.goals = np.zeros((width, scene.goals.size))  # the true ones
+        self.errors = np.zeros_like(self.goals)  # of the latest offsets from them, as they were seen
+        self.touched = np.zeros(width, bool)  # an obstacle, in the latest step
+        self.forces: np.ndarray | None = None  # if set, it gets each copy's of its latest step; see `Contacts.forces`
         self._controls = model.actuator_ctrladr[[model.actuator(name).id for name in self.control.actuators]]
         gripper = scene.layout.gripper
         self._gripper = model.joint(gripper.joint).qposadr if gripper else np.arange(0)
         self._poses = scene.object_addresses[:, None] + np.arange(7)
-        stacked = [model.body(name).id for name in scene.layout.bases]
-        self._stacked = np.isin(model.body_rootid[model.geom_bodyid], stacked)
-        moving = model.body_weldid[model.geom_bodyid] > 0  # the table may share the arm's fixed base
-        self._on_arm = moving & (model.body_rootid[model.geom_bodyid] == model.body_rootid[scene.anatomy.body])
         self._substeps = round(scene.task.period / model.opt.timestep)
         self._varied: set[str] = set()  # the arrays in which some copy has differed from the model
         self._settled = self._settle()
+        self.placing = Placing(scene, self._settled, self.contacts)
 
     def reset(self, seeds: Sequence[Any]) -> Observations:
         """A seed may also be a generator."""
@@ -69,8 +66,13 @@ class ArmSimulator:
             copy = self.copies[row]
             copy.rng = np.random.default_rng(seed)
             self._randomise(copy)
-            self.goals[row] = self._place(copy)
-        readings, _ = self._read(rows)
+            copy.sensors = Sensors(self.scene, copy.rng)
+            self._start(copy.data, self._settled)
+            self.goals[row] = self.placing.place(copy.data, copy.rng)
+            servos.hold(self.model, copy.data)
+            copy.pending = collections.deque([copy.data.ctrl[self._controls]] * len(copy.pending))
+        self.touched[rows] = False
+        readings = self._read(rows, self.poses(rows))
         self.control.begin(rows, readings)
         return self._observed(rows, readings)
 
@@ -80,29 +82,48 @@ class ArmSimulator:
         try:
             for row, targets in zip(copies, self.control.targets(copies, actions), strict=True):
                 copy = self.copies[row]
-                copy.pending.append(targets)
+                copy.pending.append(copy.sensors.driven(targets))
                 copy.data.ctrl[self._controls] = copy.pending.popleft()
                 for name, array in live.items():
                     array[:] = copy.parameters[name]
-                mujoco.mj_step(self.model, copy.data, self._substeps)
+                self._advance(row)
         finally:
             for name, values in nominal.items():
                 live[name][:] = values
-        readings, errors = self._read(copies)
-        seen = self._observed(copies, readings)
-        if not self.scene.bodies:  # the joints' readings miss any play in the arm
-            errors = seen["achieved_goal"] - self.effectors(copies)
-        self.errors[copies] = errors
-        success = successes(np, seen["achieved_goal"] - errors, self.goals[copies], self.scene.task.tolerance) * 1.0
-        if self.scene.layout.bases:
-            success *= [placed and not self.holding(row) for placed, row in zip(success, copies, strict=True)]
-        never = np.zeros(len(copies), bool)
-        return Step(seen, success - 1, never, never, success)
+        own, poses = self.scene.goals, self.poses(copies)
+        self.goals[copies] = goals = own.followed(self.goals[copies], poses)
+        seen = self._observed(copies, self._read(copies, poses))
+        # The joints' readings miss any play in the arm.
+        effectors = self.control.places[copies, 0] if poses.size else self.effectors(copies)
+        true = own.settled(own.achieved(poses, effectors), poses)
+        self.errors[copies] = seen["achieved_goal"] - true - (seen["desired_goal"] - goals)
+        failed, turns = self.touched[copies], own.seat_yaws(poses)
+        success = (own.margins(true, goals, turns) > 0) & ~failed
+        if (own.lets_go or self.scene.layout.bases) and success.any():
+            success &= own.met(true, goals, turns, list(map(self.holding, copies)))
+        return Step(seen, success - 1.0, failed, np.zeros(len(copies), bool), success * 1.0)
 
     def holding(self, copy: int) -> bool:
-        """Whether the arm touches an object that is to be stacked."""
-        pairs = self.copies[copy].data.contact.geom
-        return bool((self._on_arm[pairs] & self._stacked[pairs[:, ::-1]]).any())
+        return self.contacts.holding(self.copies[copy].data, _RESTING_SPEED)
+
+    def poses(self, rows: np.ndarray) -> np.ndarray:
+        """The true ones [n, things, 7]."""
+        return self.scene.poses(np.array([self.copies[row].data.qpos for row in rows]))
+
+    def _advance(self, row: int) -> None:
+        """By one period. A touch or a knock may be over before its end."""
+        data, avoids = self.copies[row].data, bool(self.scene.task.avoid)
+        if not avoids and self.forces is None:
+            mujoco.mj_step(self.model, data, self._substeps)
+            return
+        forces, self.touched[row] = [], False
+        for _ in range(self._substeps):
+            mujoco.mj_step(self.model, data)
+            self.touched[row] |= avoids and self.contacts.touch_obstacle(data)
+            if self.forces is not None:
+                forces.append(self.contacts.forces(data))
+        if self.forces is not None:
+            self.forces[row] = *np.max(forces, 0)[:2], np.median(forces, 0)[2]
 
     def unstable(self, copy: int) -> bool:
         return stability.take_warnings(self.copies[copy].data)
@@ -158,61 +179,17 @@ class ArmSimulator:
             name for name in drawn.keys() - self._varied if (drawn[name] != getattr(self.model, name)).any()
         }
         delay = copy.rng.integers(ranges.delay[0], ranges.delay[1] + 1)
-        copy.pending = collections.deque([scene.start_targets[self._controls]] * delay)
+        copy.pending = collections.deque([np.zeros(0)] * delay)  # `reset` fills it
 
-    def _place(self, copy: Copy) -> np.ndarray:
-        """Starts an episode, and returns its goal."""
-        self._start(copy.data, self._settled)
-        if self.scene.task.goal:
-            mujoco.mj_kinematics(self.model, copy.data)
-            return copy.rng.uniform(*self.scene.task.goal)
-        for _ in range(_TRIES):
-            if not isinstance(outcome := self.try_placing(copy), str):
-                return outcome
-        raise InputError(outcome)
-
-    def try_placing(self, copy: Copy) -> np.ndarray | str:
-        """Draws the objects' places once. Returns their goal, or else why those places will not do."""
-        task, rng = self.scene.task, copy.rng
-        starts = np.array([rng.uniform(*one.start) for one in task.object])
-        copy.data.qpos[self._poses[:, :3]] = starts
-        if obstacle := self._obstacle(copy.data):
-            return obstacle
-        own = [(one, start) for one, start in zip(task.object, starts, strict=True) if not one.on]
-        places = {one.name: rng.uniform(*one.goal) if one.goal else start for one, start in own}
-        goal = self.control.stacked(places)
-        gaps = [np.linalg.norm(a - b) for a in places.values() for b in places.values() if a is not b]
-        # An episode that began solved would flatter the success rate.
-        if min(gaps, default=np.inf) > self.scene.size and not successes(np, starts.ravel(), goal, task.tolerance):
-            return goal
-        return "The objects start within the tolerance of their goals, or their goals overlap. Widen the regions."
-
-    def _obstacle(self, data: Any) -> str | None:
-        """Says what an object starts inside of, if any does."""
-        model = self.model
-        mujoco.mj_kinematics(model, data)
-        mujoco.mj_collision(model, data)
-        for pair in data.contact.geom[data.contact.dist < -_PENETRATION * self.scene.size]:
-            for own, other in (pair, pair[::-1]):
-                if (body := model.body_rootid[model.geom_bodyid[own]]) in self.scene.bodies:
-                    if model.body_rootid[model.geom_bodyid[other]] in self.scene.bodies:
-                        return "The objects start inside each other. Widen their start regions, or use fewer."
-                    name = model.geom(other).name or model.body(model.geom_bodyid[other]).name
-                    name = "the table" if name == "world" else name
-                    return f"{model.body(body).name} starts inside {name}. Raise or move its start region."
-        return None
-
-    def _read(self, rows: np.ndarray) -> tuple[Readings, np.ndarray]:
-        """What sensors would give, and their errors in the achieved goals."""
-        positions = np.array([self.copies[row].data.qpos for row in rows])
-        poses = positions[:, self._poses]
-        errors = np.zeros((len(rows), self.goals.shape[1]))
-        if self.scene.bodies:
-            noise = self.scene.task.randomise.noise
-            errors = np.array([self.copies[row].rng.normal(0, noise, self.goals.shape[1]) for row in rows])
-            poses[:, :, :3] += errors.reshape(len(rows), -1, 3)
-        return Readings(positions[:, self.scene.anatomy.addresses], positions[:, self._gripper], poses), errors
+    def _read(self, rows: np.ndarray, poses: np.ndarray) -> Readings:
+        """What sensors would give."""
+        copies, read, count = [self.copies[row] for row in rows], poses.copy(), len(self.scene.bodies)
+        joints = [copy.sensors.joints(copy.data.qpos[self.scene.anatomy.addresses]) for copy in copies]
+        for copy, true, own in zip(copies, poses, read, strict=True):
+            own[:count] = copy.sensors.tracked(true[:count])
+        return Readings(np.array(joints), np.array([copy.data.qpos[self._gripper] for copy in copies]), read)
 
     def _observed(self, rows: np.ndarray, readings: Readings) -> Observations:
         observation, achieved = self.control.observe(rows, readings)
-        return {"observation": observation, "achieved_goal": achieved, "desired_goal": self.goals[rows]}
+        desired = self.control.judge(rows, achieved, self.goals[rows])
+        return {"observation": observation, "achieved_goal": achieved, "desired_goal": desired}

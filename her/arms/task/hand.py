@@ -1,0 +1,94 @@
+"""Measures a task's hand, for gentle control: what must stay off the table, how it squeezes, and how it turns."""
+
+import dataclasses
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from her.arms.model import servos
+from her.arms.model.anatomy import Anatomy, solid_geoms
+from her.arms.model.bench import Bench
+from her.arms.model.shapes import balls
+from her.arms.task.goals import turned
+from her.arms.task.layout import Gripper, Wrist
+
+_DIRECTIONS = 150
+_LEVERAGE = 1.25  # an object sits behind the fingertips, where a hinged jaw presses harder
+_LEAST_SQUEEZE = 0.15  # of the travel; with less, a servo's play would drop the object
+_YAWS = np.arange(-12, 13) * np.pi / 16
+_FOLLOWS = np.cos(0.15)
+
+
+class HandShape:
+    def __init__(self, anatomy: Anatomy, gripper: Gripper | None, positions: np.ndarray) -> None:
+        """`positions` are the whole model's."""
+        self._anatomy, self._gripper, self._ready = anatomy, gripper, positions[anatomy.addresses]
+        model, geoms = anatomy.model, solid_geoms(anatomy.model, anatomy.hand)
+        states = [mujoco.MjData(model)]
+        states[0].qpos = positions
+        mujoco.mj_kinematics(model, states[0])
+        if gripper:
+            bench = Bench(model, geoms, positions, gripper.ends)
+            states = [bench.moved(targets) for targets in zip(*gripper.ends.values(), strict=True)]
+        self._states = [self._local(data, geoms) for data in states]  # closed, and open
+        self._axes = anatomy.chain.linearised(self._ready[None])[1][0]
+
+    def outermost(self) -> list[list[float]]:
+        """The balls that can be its lowest, in the effector's frame."""
+        every = np.concatenate([*self._states, np.zeros((1, 4))])
+        ways = np.random.default_rng(0).normal(size=(_DIRECTIONS, 3)) * 0.5 - self._axes[2]
+        ways /= np.linalg.norm(ways, axis=1, keepdims=True)
+        return every[np.unique((ways @ every[:, :3].T + every[:, 3]).argmax(1))].round(5).tolist()
+
+    def limit_squeeze(self, force: float, depth: float) -> Gripper:
+        """Limits the model's actuators, so that fingers which grip this deep press with no more than the force."""
+        model, gripper = self._anatomy.model, self._gripper
+        assert gripper
+        tips = self._tips(depth)
+        closed, opened = (np.ptp(state[tips, :3] @ self._across(depth)) for state in self._states)
+        squeeze = _LEAST_SQUEEZE
+        for name, ends in gripper.ends.items():
+            own = model.actuator(name)
+            travel = abs(ends[1] - ends[0]) / abs(
+                servos.ratio(model, own.id) / model.actuator_gear[model.actuator_outadr[own.id], 0]
+            )
+            # The work that the actuators do over their travel is that of the force over the fingertips' gap.
+            most = force / _LEVERAGE * max(opened - closed, 1e-3) / travel / len(gripper.ends)
+            own.forcerange = own.forcerange.clip(-most, most) if own.forcelimited[0] else [-most, most]
+            own.forcelimited = True
+            squeeze = max(squeeze, most / (-own.biasprm[1] * travel))
+        return dataclasses.replace(gripper, squeeze=float(squeeze))
+
+    def wrist(self, depth: float, grips: dict[str, list[list[float]]]) -> Wrist | None:
+        """None if the arm cannot turn its hand by a quarter of a turn, over the middle of the work."""
+        chain, ready = self._anatomy.chain, self._ready[None]
+        own, world = chain.held(self._ready)
+        point, limits = chain.positions(ready), []
+        for yaws in (_YAWS[_YAWS <= 0][::-1], _YAWS[_YAWS >= 0]):
+            joints, reached = ready, 0.0
+            for yaw in yaws:
+                joints = chain.solve(joints, point, (own, turned(world, yaw)), steps=8)
+                if (chain.linearised(joints)[1][0].T * turned(2 * world, yaw)).sum(1).min() < _FOLLOWS:
+                    break
+                reached = float(yaw)
+            limits.append(reached)
+        x, y, _ = self._axes @ self._across(depth)
+        return Wrist(limits, float(np.arctan2(y, x)), grips) if np.ptp(limits) > 1.5 else None
+
+    def _local(self, data: Any, geoms: np.ndarray) -> np.ndarray:
+        anatomy = self._anatomy
+        (point,), (axes,), _ = anatomy.chain.linearised(data.qpos[None, anatomy.addresses])
+        own = balls(anatomy.model, data, geoms)
+        return np.column_stack([(own[:, :3] - point) @ axes, own[:, 3]])
+
+    def _tips(self, depth: float) -> np.ndarray:
+        along = self._states[0][:, :3] @ self._anatomy.tool_direction()
+        return along >= along.max() - depth
+
+    def _across(self, depth: float) -> np.ndarray:
+        """The direction in which the fingertips part."""
+        moves = (self._states[1] - self._states[0])[self._tips(depth), :3]
+        moves -= np.outer(moves @ self._axes[2], self._axes[2])
+        move = moves[np.linalg.norm(moves, axis=1).argmax()]
+        return move / max(float(np.linalg.norm(move)), 1e-9)

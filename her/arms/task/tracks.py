@@ -1,0 +1,60 @@
+"""Where the objects are now, from readings that are late, lost or wrong."""
+
+import numpy as np
+
+from her.arms.task.layout import Layout
+
+_LONGEST_LAG = 0.3  # seconds
+_PATIENCE = 0.5  # seconds for which a lost object is taken to lie where it was
+_IN_HAND = 0.9  # of an object's size
+_HELD_GAIN = 0.3  # the share of a reading's surprise that moves a held object
+_JUMP_STEPS = 2.5  # of the effector; an object that seems to move further in a period must be seen there again
+
+
+class Tracks:
+    """An object in the fingers moves with the hand, whose joints are current. Readings then only correct its offset.
+
+    The arrays are [robots, things, ...].
+    """
+
+    def __init__(self, layout: Layout, width: int) -> None:
+        count = len(layout.things)
+        self._layout = layout
+        self.poses = np.zeros((width, count, 7))
+        self._read = np.zeros((width, count, 3))  # the latest positions that the tracker gave
+        self._missing = np.zeros((width, count))  # seconds since a reading was believed, or the object was held
+        # How far the hand has carried it in the last 0, 1, 2, ... periods.
+        self._carried = np.zeros((width, count, 1 + int(np.ceil(_LONGEST_LAG / layout.period)), 3))
+
+    def begin(self, rows: np.ndarray, poses: np.ndarray) -> None:
+        self.poses[rows], self._read[rows] = poses, poses[:, :, :3]
+        self._missing[rows] = self._carried[rows] = 0
+
+    def lost(self, rows: np.ndarray) -> np.ndarray:
+        return (self._missing[rows] > _PATIENCE).any(1)
+
+    def update(self, rows: np.ndarray, read: np.ndarray, hand: np.ndarray, move: np.ndarray, grips: np.ndarray) -> None:
+        """A lost object's pose is NaN. The effector was at `hand`, and has since made the `move`."""
+        layout, poses = self._layout, self.poses[rows]
+        believed = ~np.isnan(read[:, :, 0])
+        held = np.zeros_like(believed)
+        if layout.gentle and layout.things:
+            gaps = np.linalg.norm(poses[:, :, :3] - hand[:, None], axis=2) / layout.sizes
+            held = grips[:, None] & (gaps < _IN_HAND) & (gaps == gaps.min(1, keepdims=True))
+            shifts, carried = held[:, :, None] * move[:, None], self._carried[rows]
+            carried[:, :, 1:] = carried[:, :, :-1] + shifts[:, :, None]
+            poses[:, :, :3] += shifts
+            # A reading of unknown age is compared with the recent place that explains it best.
+            places = np.where(believed[:, :, None], read[:, :, :3], self._read[rows])
+            surprises = (places - poses[:, :, :3])[:, :, None] + carried
+            ages = np.square(surprises).sum(3).argmin(2)
+            surprise = np.take_along_axis(surprises, ages[:, :, None, None], 2)[:, :, 0]
+            jump = _JUMP_STEPS * layout.speed * layout.period
+            again = np.linalg.norm(places - self._read[rows], axis=2) < jump
+            believed &= (np.linalg.norm(surprise, axis=2) < jump) | (again & ~held)
+            self._read[rows], self._carried[rows] = places, carried
+            read = np.concatenate(
+                [poses[:, :, :3] + np.where(held, _HELD_GAIN, 1)[:, :, None] * surprise, read[:, :, 3:]], 2
+            )
+        self.poses[rows] = np.where(believed[:, :, None], read, poses)
+        self._missing[rows] = (self._missing[rows] + layout.period) * ~(believed | held)

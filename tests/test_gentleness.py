@@ -1,0 +1,161 @@
+"""Real sensors, gentle control, and the conduct that `her eval` reports."""
+
+import functools
+import json
+
+import mujoco
+import numpy as np
+import pytest
+from helpers import train
+from test_controller import Wild
+from test_jobs import EXACT, JOBS, TINY, controlled, example, go
+
+import her
+from her.arms.task.sensors import Sensors
+from her.cli import main
+from her.envs.rollout import Episode
+from her.evaluation.conduct import conduct, episode_conduct
+
+
+@functools.cache
+def faulty(name="block", **faults):
+    env = her.make_env(JOBS / f"{name}.toml", **EXACT | faults).unwrapped
+    env.robot.watch_conduct()
+    return env
+
+
+def readings(count=1, **faults):
+    """Of a block that moves by 1 mm in each period, less where it is."""
+    sensors, poses = Sensors(faulty(**faults).scene, np.random.default_rng(0)), np.tile(np.eye(7)[3], (count, 1, 1))
+    poses[:, 0, 0] = 0.001 * np.arange(count)
+    return np.array([sensors.tracked(pose) - pose for pose in poses])[:, 0, :3]
+
+
+def test_each_fault_of_the_tracker_has_its_stated_size():
+    np.testing.assert_allclose(readings(6, lag=3)[:, 0], [0, -0.001, -0.002, -0.003, -0.003, -0.003], atol=1e-12)
+    np.testing.assert_allclose(np.linalg.norm(readings(3, bias=0.005), axis=1), 0.005)
+    lost = np.isnan(readings(4000, dropout=0.1)[:, 0])
+    assert lost.mean() == pytest.approx(0.1, abs=0.03) and lost.sum() / (np.diff(lost * 1) == 1).sum() > 2
+    assert readings(2000, jumps=0.05).any(1).mean() == pytest.approx(0.05, abs=0.02)
+
+
+def test_a_joint_s_zero_is_off_and_its_link_trails_by_the_backlash():
+    offsets = Sensors(faulty(joint_offset=0.02).scene, np.random.default_rng(0)).joints(np.zeros(5))
+    assert 0.01 < np.abs(offsets).max() <= 0.02
+    sensors = Sensors(faulty(backlash=0.02).scene, np.random.default_rng(0))
+    links = [sensors.driven(np.full(6, target))[0] for target in (0, 0.005, 0.1, 0.09, 0)]
+    assert links == pytest.approx([0, 0, 0.09, 0.09, 0.01]) and sensors.joints(np.full(5, 0.01)) == pytest.approx(0)
+
+
+def grasped(env, seed=0):
+    env.reset(seed=seed)
+    block = env.data.joint("block").qpos[:3].copy()
+    env.goal = np.array([0.29, 0.08, 0.11])
+    go(env, block, 1, 40)
+    return block, go(env, block, -1, 10)
+
+
+def test_a_held_object_is_seen_where_it_is_though_its_readings_are_late_lost_or_wrong():
+    env = faulty(lag=3, dropout=0.2, jumps=0.1)
+    block, _ = grasped(env)
+    for _ in range(8):
+        seen = env.step(np.array([-0.5, 0, 0.6, -1]))[0]
+        assert np.linalg.norm(seen["achieved_goal"] - env.data.joint("block").qpos[:3]) < 0.012
+    assert seen["achieved_goal"][2] > block[2] + 0.06
+
+
+@pytest.mark.parametrize("force", [4, 8])
+def test_the_fingers_squeeze_no_harder_than_asked_and_their_target_stays_near(force):
+    env = faulty(grip_force=force)
+    squeeze = grasped(env)[1][4]["conduct"]["squeeze"]
+    assert 0.6 * force < squeeze <= force
+    # On a servo with no force limit, that target would squeeze with this much.
+    unlimited = 1500 * (env.data.joint("left").qpos[0] - env.data.actuator("jaw").ctrl[0]) / 2
+    assert unlimited <= force
+
+
+@pytest.mark.parametrize(("gentle", "hits"), [(True, False), (False, True)])
+def test_a_gentle_arm_keeps_off_the_table_whatever_its_actions(gentle, hits):
+    env, rng, forces = faulty("tee", gentle=gentle), np.random.default_rng(0), []
+    env.reset(seed=0)
+    for action in rng.choice([-1, 1], (8, 3)).repeat(8, 0):
+        forces.append(env.step(np.array([*action[:2], -1]))[4]["conduct"]["hit"])
+    assert (max(forces) > 10) == hits
+
+
+class Eager(Wild):
+    """Shakes at full tilt."""
+
+    def act(self, observation):
+        self.seen["steps"] += 1
+        return np.full(self.size, (-1.0) ** (self.seen["steps"] // 2))
+
+
+def driven(name="block"):
+    env = example(name)
+    env.reset(seed=0)
+    robot = her.Controller(Eager(json.loads(json.dumps(env.robot.description())), env.action_space.shape[0], 0))
+
+    def play(periods, **changes):
+        """How far the targets moved in each period."""
+        targets = []
+        for _ in range(periods):
+            arguments = dict(zip(("joints", "objects", "goals"), controlled(env, robot), strict=True)) | changes
+            targets.append(list(robot.act(**arguments).values()))
+            env.data.ctrl = targets[-1]
+            mujoco.mj_step(env.model, env.data, 10)
+        return np.abs(np.diff(targets, axis=0)).max(1)
+
+    return env, robot, play
+
+
+@pytest.mark.parametrize(("pose", "patience"), [(None, 11), ((0.6, 0.3, 0.015, 1, 0, 0, 0), 2)])
+def test_the_arm_holds_still_while_its_object_is_lost_or_out_of_reach(pose, patience):
+    _, robot, play = driven()
+    assert not play(4, objects={"block": pose}).any()
+    assert play(6)[2:].all()
+    moves = play(16, objects={"block": pose})
+    assert not moves[patience:].any() and not robot.done
+    assert play(6)[2:].all()
+
+
+def test_the_arm_holds_still_at_the_goal_and_goes_on_when_that_moves():
+    env, robot, play = driven()
+    moves = play(10, goals={"block": env.data.joint("block").qpos[:3] + np.array([0.005, 0, 0])})
+    assert moves[:3].all() and not moves[5:].any() and robot.done
+    assert play(6)[2:].all() and not robot.done
+
+
+def test_a_target_changes_its_speed_smoothly():
+    env = example("drawer")
+    env.reset(seed=0)
+    control = env.simulator.control
+    path = []
+    for action in [1, -1] * 6:
+        env.step(np.array([action, 0, 0, 1]))
+        path.append(control.chain.positions(control.commanded)[0, 0])
+    assert np.abs(np.diff(path)).max() < 0.5 * 0.4 * 0.05
+
+
+def test_conduct_is_summed_up_from_the_steps():
+    def episode(success, hit):
+        steps = [
+            {"period": 0.25, "speed": step, "target_change": 0.1, "hit": hit * step, "push": 2, "squeeze": step}
+            for step in range(6)
+        ]
+        return Episode(0, {}, np.zeros(6), np.zeros(6), np.array(success), False, [{"conduct": one} for one in steps])
+
+    played = [episode([1, 0, 1, 1, 1, 1], 3), episode([0, 0, 0, 0, 0, 1], 1)]
+    assert conduct(list(map(episode_conduct, played))) == pytest.approx(
+        {"speed_at_goal": 4.5, "target_change": 0.1, "hit_share": 0.5}
+        | {"peak_hit_force": 15, "peak_push_force": 2, "peak_grip_force": 5}
+    )
+
+
+def test_her_eval_reports_conduct_and_varies_each_fault(tmp_path, capsys):
+    run = str(train(str(JOBS / "block.toml"), tmp_path, **TINY, env_kwargs={"horizon": 8}).out)
+    assert main(["eval", run, "--episodes=2"]) == 0
+    assert "conduct: it never stays at the goal; targets change by" in capsys.readouterr().out
+    faults = ["lag=1", "dropout=0.5", "jumps=0.5", "bias=0.01", "joint_offset=0.02", "backlash=0.02"]
+    assert main(["eval", run, "--episodes=2", "--json", *(f"--vary={one}" for one in faults)]) == 0
+    assert [row["conduct"]["hit_share"] for row in json.loads(capsys.readouterr().out)["vary"]] == [0] * 6
