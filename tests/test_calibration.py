@@ -72,7 +72,7 @@ def test_the_true_error_shows_a_wrong_zero_and_a_wrong_camera(cell):
     ("fault", "message"),
     [
         ("print", "printed at 94%"),
-        ("slip", "card .*cannot slip"),
+        pytest.param("slip", "card .*cannot slip", marks=pytest.mark.slow),
         ("sheet", "sheet lies the right way round"),
         ("no card", "does not see the whole card"),
     ],

@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import TESTS
+from helpers import ROOT, TESTS
 from rigs import Picker, cell_in, truth_of
 
 import her
@@ -16,6 +16,7 @@ from her.arms.rig.arm import SPEED
 from her.arms.rig.recording import Recorder
 from her.arms.rig.running import Runner
 from her.arms.rig.station import Station
+from her.arms.rig.workcell import Workcell
 from her.cli import main
 from her.envs.rendering import offscreen_backend
 
@@ -195,6 +196,22 @@ def test_a_recording_has_each_frame_with_its_readings_and_the_targets_that_follo
     red = np.argwhere(frames[-1].image[..., 0] > 2.0 * frames[-1].image[..., 1] + 20).mean(0)[::-1]
     seen = rig.camera.project((np.linalg.inv(rig.camera.pose) @ [*goal, 1])[:3]) / 2
     assert (frames[-1].image.shape, np.linalg.norm(red - seen) < 30) == ((360, 640, 3), True)
+
+
+@pytest.mark.parametrize(
+    "job", ["bin", "tee", "drawer", *(pytest.param(one, marks=pytest.mark.slow) for one in ("door", "stack", "tidy"))]
+)
+def test_each_kind_of_goal_reaches_the_controller_as_it_was_drawn(job):
+    cell = Workcell(her.make_env(ROOT / f"docs/examples/jobs/{job}.toml"))
+    policy, seen = Picker(cell), []
+    policy.act = lambda observation: seen.append(observation["desired_goal"]) or np.zeros(policy.size)
+    cell.horizon, rig = 1, simulated.faultless_rig(cell)
+    (outcome,) = Recorder(her.Controller(policy), cell, rig).run([3], {})
+    np.testing.assert_allclose(seen[0], cell.env.goal, atol=0.002)
+    assert (outcome["ending"], outcome["success"]) == ("timeout", False)
+    if cell.layout.handles:
+        with pytest.raises(her.InputError, match="tracks only free objects"):
+            next(Runner(her.Controller(policy), cell, simulated.SimStation(cell, rig, None), rig).run([3], {}))
 
 
 def test_the_command_reports_each_episode(capsys):

@@ -72,7 +72,7 @@ def _film(options: argparse.Namespace, count: int, seed: int) -> None:
                 if frames:
                     yield frames
 
-        words = f"Move {' and '.join(cell.objects) or 'the hand'} to the goal."
+        words = f"Move {' and '.join(cell.layout.parts)} to the goal."
         with contextlib.closing(films):
             folder = lerobot.write_dataset(
                 options.dataset, itertools.islice(successful(), count), rate, words, rig.robot

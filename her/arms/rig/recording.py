@@ -40,6 +40,9 @@ class Recorder(Runner):
         robot = self.station.robot
         return robot.objects(robot.data.qpos)
 
+    def scene_joints(self) -> dict[str, float]:
+        return {name: float(self.station.robot.data.joint(name).qpos[0]) for name in self.controller.scene_joints}
+
     def act(self, posture: np.ndarray, objects: dict[str, Any], goals: dict[str, Any]) -> None:
         super().act(posture, objects, goals)
         assert self.arm.sent is not None

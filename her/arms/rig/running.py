@@ -12,7 +12,7 @@ from her.arms.rig.rig_file import Rig
 from her.arms.rig.station import Station
 from her.arms.rig.tracking import Tracker
 from her.arms.rig.workcell import Workcell
-from her.errors import HerError
+from her.errors import HerError, InputError
 from her.policies.pacing import Pace
 
 _HORIZONS = 2  # an episode's limit, since a real arm is slower than its model
@@ -27,6 +27,8 @@ _LOOKING_HEIGHT = 0.3  # of the arm's reach, at which the hand is out of the web
 class Runner:
     def __init__(self, controller: Controller, cell: Workcell, station: Station, rig: Rig) -> None:
         self.controller, self.cell, self.station = controller, cell, station
+        if controller.policy.origin.get("camera"):
+            raise InputError("This policy sees through --camera, and not by poses. Use one that was trained without.")
         self.arm = Arm(station, rig)
         self.tracker = Tracker(cell, rig.camera) if station.webcam and rig.camera else None
         self._home = np.append(cell.home, 0)
@@ -47,7 +49,7 @@ class Runner:
             for number, seed in enumerate(seeds, 1):
                 goals = cell.new_episode(seed, given)
                 places = "; ".join(f"{name} to {np.round(goal, 3).tolist()}" for name, goal in goals.items())
-                station.set_up(f"Episode {number}: {places}. Set the table up, and stand clear.")
+                station.set_up(f"Episode {number}{places and ': '}{places}. Set the table up, and stand clear.")
                 ending, steps = self._play(goals) if self._find_objects() else ("lost", 0)
                 if ending != "done":
                     arm.hold()
@@ -62,7 +64,14 @@ class Runner:
         return self.tracker(self.station.frame(), posture, self.arm.sent) if self.tracker else {}
 
     def act(self, posture: np.ndarray, objects: dict[str, Any], goals: dict[str, Any]) -> None:
-        self.arm.send(self.cell.posture(self.controller.act(self.cell.readings(posture), objects, goals)))
+        joints = self.cell.readings(posture) | self.scene_joints()
+        self.arm.send(self.cell.posture(self.controller.act(joints, objects, goals)))
+
+    def scene_joints(self) -> dict[str, float]:
+        """The positions of the task's drawers, doors and levers."""
+        for name in self.controller.scene_joints:
+            raise InputError(f"The webcam tracks only free objects, and not the joint {name}. Use her.Controller.")
+        return {}
 
     def is_holding(self) -> bool:
         return bool(self.tracker and any(track.in_hand is not None for track in self.tracker.tracks.values()))
@@ -70,7 +79,8 @@ class Runner:
     def _require_goals(self, goals: dict[str, Any]) -> None:
         """Tries them on the Controller before anything is connected."""
         self.controller.reset()
-        self.controller.act(self.cell.readings(np.append(self.cell.home, 0)), dict.fromkeys(self.cell.objects), goals)
+        joints = self.cell.readings(np.append(self.cell.home, 0)) | self.scene_joints()
+        self.controller.act(joints, dict.fromkeys(self.cell.objects), goals)
 
     def _plan(self, posture: np.ndarray, episodes: int) -> str:
         cell = self.cell

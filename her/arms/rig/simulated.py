@@ -87,6 +87,7 @@ class SimRobot:
         keys = truth.motors(np.append(cell.home, 0), bool(cell.jaws))
         self.action_features = self.observation_features = dict.fromkeys(keys, float)
         self._controls = self.model.actuator_ctrladr[[self.model.actuator(name).id for name in cell.fingers]]
+        self.touched = False  # an obstacle
         self._due = 0.0  # the seconds of sleep that have not been simulated yet
         raised = cell.raised(np.append(cell.home, 0), cell.table + 0.3 * cell.reach)[:-1]
         aside = (raised + 0.3 * np.eye(len(raised))[0]).clip(cell.chain.low, cell.chain.high)
@@ -140,6 +141,7 @@ class SimRobot:
             steps = max(round(min(self._due, _TICK) / self.model.opt.timestep), 1)
             mujoco.mj_step(self.model, self.data, steps)
             self._due -= steps * self.model.opt.timestep
+            self.touched |= self.cell.touches_obstacle(self.data)
             self.history.append(self.data.qpos.copy())
 
     def _aim(self, posture: np.ndarray) -> None:
@@ -202,12 +204,13 @@ class SimStation(Station):
 
     def set_up(self, text: str) -> None:
         self.cell.stage(self.robot.model, self.robot.data)
+        self.robot.touched = False
         if self.webcam and not self.webcam.on_objects:
             self.webcam.on_objects = markers.on_objects(self.cell)
         self.sleep((_LATE_TICKS + 2) * _TICK)
 
     def succeeded(self, goals: dict[str, Any]) -> bool:
-        return self.cell.is_met(self.robot.data, goals)
+        return self.cell.is_met(self.robot.data, goals) and not self.robot.touched
 
     def hold_card(self, seed: int) -> None:
         """Lays the sheet down, and holds the arm up with the card in its fingers, neither quite straight."""

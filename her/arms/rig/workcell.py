@@ -5,7 +5,6 @@ A posture is the arm's joints in the model's radians, and last the gripper, from
 
 import copy
 import functools
-import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,6 +17,7 @@ from her.arms.task.env import ArmEnv
 from her.errors import InputError
 
 _MARGIN = 0.015  # of the arm's reach, around each geom, for a path to count as clear
+_RESTING_SPEED = 0.02
 _SLIDE = int(mujoco.mjtJoint.mjJNT_SLIDE)
 
 
@@ -43,10 +43,7 @@ class Workcell:
         self.forward = max(
             np.vstack([np.eye(3)[:2], -np.eye(3)[:2]]), key=lambda axis: axis @ (self.centre - self.base)
         )
-        regions = scene.task.regions.values()
-        self.corners = np.array(
-            [corner for one in regions if one.shape == (2, 3) for corner in itertools.product(*one.T)]
-        )
+        self.corners = np.concatenate(list(scene.places.values()))  # of where things start and end
         self.home = np.array(self.layout.ready)
         self.rest = env.data.qpos.copy()  # of the whole model
         self.free = {name: self.model.jnt_qposadr[self.model.body(name).jntadr[0]] for name in self.objects}
@@ -103,11 +100,15 @@ class Workcell:
     def new_episode(self, seed: int, given: Mapping[str, Any]) -> dict[str, Any]:
         """Draws an episode of the task, and returns its goals as a Controller takes them. `given` ones replace them."""
         self.env.reset(seed=seed)
-        goals = {}
-        for mark in self.env.robot.marks():
-            name = mark.name.removesuffix("'s goal")
-            if mark.handle and name not in (*self.layout.bases, *self.layout.staying):
-                goals[name] = [*mark.position, *(mark.orientation if mark.handle == "pose" else ())]
+        layout, goals = self.layout, dict[str, Any]()
+        for name, goal in zip(layout.parts, self.env.scene.goals.split(self.env.goal), strict=True):
+            if handle := layout.handles.get(name):
+                way = np.linspace(*handle.limits, 1001)
+                goals[name] = float(way[np.linalg.norm(handle.poses(way)[:, :3] - goal[:3], axis=1).argmin()])
+            elif layout.symmetry:
+                goals[name] = np.append(goal[:3], [np.cos(goal[-1] / 2), 0, 0, np.sin(goal[-1] / 2)]).tolist()
+            elif name not in (*layout.seats, *layout.bases, *layout.staying):
+                goals[name] = goal[:3].tolist()
         return goals | dict(given)
 
     def stage(self, model: Any, data: Any) -> None:
@@ -124,7 +125,11 @@ class Workcell:
         own, poses = self.env.scene.goals, self.env.scene.poses(data.qpos[None])
         goal = own.desired(starts | read_goals(self.layout, goals), poses[0])
         achieved = own.achieved(poses, self.chain.positions(data.qpos[None, self.anatomy.addresses]))
-        return bool(own.met(own.settled(achieved, poses), goal[None], own.seat_yaws(poses))[0])
+        holding = self.env.simulator.contacts.holding(data, _RESTING_SPEED)
+        return bool(own.met(own.settled(achieved, poses), goal[None], own.seat_yaws(poses), [holding])[0])
+
+    def touches_obstacle(self, data: Any) -> bool:
+        return self.env.simulator.contacts.touch_obstacle(data)
 
     def readings(self, posture: np.ndarray) -> dict[str, float]:
         """What a Controller takes."""
