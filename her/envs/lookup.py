@@ -32,19 +32,21 @@ def make_env(env_id: str | os.PathLike[str], **kwargs: Any) -> Any:
     """`gymnasium.make`, with gymnasium-robotics registered and mended, and the working directory importable.
 
     It also takes a task file. For a PettingZoo module, it returns
-    the parallel environment. A Fetch or Hand task also takes `camera=SIZE`.
+    the parallel environment. A Fetch or Hand task, or a task file, also takes `camera=SIZE`.
     """
     env_id = os.fspath(env_id)
-    size = kwargs.pop("camera", None) if looks_like_robot(env_id.rpartition(":")[2]) else None
+    is_robot = is_task_file(env_id) or looks_like_robot(env_id.rpartition(":")[2])
+    size = kwargs.pop("camera", None) if is_robot else None
     env = make_limited(env_id, None, kwargs)
     return with_camera(env, size, env_id) if size else env
 
 
 def with_camera(env: Any, size: int, name: str) -> Camera:
     robot = robot_in(env)
-    if not (robot and looks_like_robot(robot.id)):
+    if not robot:
         raise InputError(
-            f"camera is for the Fetch and Hand tasks, and {name} is none. Put an image of bytes in its observation."
+            f"camera is for the Fetch and Hand tasks and for task files, and {name} is none. Put an image of bytes in "
+            "its observation."
         )
     if env.observation_space != env.unwrapped.observation_space:
         raise InputError(f"A wrapper changes {name}'s observation before the camera. Give it with --wrapper instead.")

@@ -23,10 +23,10 @@ class Camera(gym.ObservationWrapper):
         import mujoco
 
         super().__init__(env)
-        self._robot = robot.env
+        self._robot, self._update_poses = robot.env, robot.update_poses
         self._size = size
         model = robot.env.model
-        name = robot.id
+        name = f"{robot.id} {robot.checksum()}"
         space: Any = env.observation_space
         self.readings = robot.readings()
         added: dict[str, gym.Space] = {
@@ -43,24 +43,26 @@ class Camera(gym.ObservationWrapper):
         self._options.sitegroup[:] = 0
         bodies = [model.body(body) for body in model.geom_bodyid]
         self._undrawn = [geom for geom, body in enumerate(bodies) if body.name in robot.undrawn_bodies]
-        self._scene = mujoco.MjvScene(model, 1000)
+        self._scene = mujoco.MjvScene(model, model.ngeom + 1000)
         for effect in ("SHADOW", "REFLECTION", "SKYBOX", "HAZE"):  # each takes longer than the rest of a frame
             self._scene.flags[getattr(mujoco.mjtRndFlag, f"mjRND_{effect}")] = False
         if (name, size) not in _contexts:
-            _contexts[name, size] = _new_context(model, size, backend)
+            _contexts[name, size] = _new_context(model, size, backend, robot.mesh_detail)
         self._gl, self._context = _contexts[name, size]
 
     def observation(self, observation: Any) -> Any:
         return observation | {READINGS: observation["observation"][self.readings], IMAGE: self._picture()}
 
     def render(self) -> Any:
-        if viewer := self._robot.mujoco_renderer.viewer:  # it assumes that its context is the only one
+        renderer = getattr(self._robot, "mujoco_renderer", None)
+        if viewer := renderer and renderer.viewer:  # it assumes that its context is the only one
             viewer.make_context_current()
         return super().render()
 
     def _picture(self) -> np.ndarray:
         import mujoco
 
+        self._update_poses()
         model = self._robot.model
         groups = model.geom_group[self._undrawn]
         model.geom_group[self._undrawn] = _UNDRAWN_GROUP
@@ -76,10 +78,10 @@ class Camera(gym.ObservationWrapper):
         return picture[::-1].copy()
 
 
-def _new_context(model: Any, size: int, backend: str) -> tuple[Any, Any]:
+def _new_context(model: Any, size: int, backend: str, detail: float | None) -> tuple[Any, Any]:
     import mujoco
 
-    small = copy.copy(model)
+    small = coarsened(copy.copy(model), detail) if detail else copy.copy(model)
     small.vis.global_.offwidth = small.vis.global_.offheight = size
     small.vis.quality.shadowsize = small.vis.quality.offsamples = 0  # on a CPU, smoothing triples a frame's time
     gl = importlib.import_module(f"mujoco.{backend}").GLContext(size, size)

@@ -27,6 +27,7 @@ class Robot:
     reflection: Reflection | None = None
     body_columns: Sequence[int] | None = None  # where the object's spin and its quaternion start in the observation
     undrawn_bodies: Sequence[str] = ()  # for the camera
+    mesh_detail: float | None = None  # the camera draws no finer feature of a mesh than this
     varies: Sequence[str] = ()  # the physical quantities that its task takes as arguments
 
     def __init__(self, env: Any) -> None:
@@ -116,6 +117,9 @@ class Robot:
 
     def camera_view(self) -> dict[str, Any]:
         raise NotImplementedError
+
+    def update_poses(self) -> None:
+        """Before a picture, if stepping leaves the bodies' poses behind the joints."""
 
     def film_arguments(self, size: int | None) -> dict[str, Any]:
         """For making the task that a video shows. Drawing at the wanted size is faster than shrinking."""

@@ -17,7 +17,7 @@ class RunSettings:
     max_episode_steps: int | None = setting(None, "time limit; auto is the task's own", low=1)
     camera: int | None = setting(
         None,
-        "Fetch and Hand: see the object only in a picture of this many pixels a side",
+        "Fetch, Hand and task files: see the object only in a picture of this many pixels a side",
         low=16,
         high=512,
         unset="off",

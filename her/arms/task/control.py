@@ -154,6 +154,14 @@ class Control:
         places = np.arange(6 * (1 + count)).reshape(2, 1 + count, 3)[:, 1:]
         return np.hstack([*places, np.arange(width - 6 * count, width).reshape(6, count).T])
 
+    def own_columns(self, width: int) -> list[int]:
+        """Those of an observation of this width that the arm senses of itself."""
+        if self.in_own_frame:  # its moves are then measured from the object
+            return [0, 1, 2]
+        seen = self.thing_columns(width).ravel().tolist()
+        seen += [width - 6 * len(self.layout.things) - 1] * bool(self.layout.wrist)  # the turn that meets an object
+        return [column for column in range(width) if column not in seen]
+
     def targets(self, rows: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """For `actuators`, from actions in [-1, 1]. They move at a bounded speed, and stay within every limit."""
         return self.command(rows, self.next_joints(rows, actions), actions)

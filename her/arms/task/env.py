@@ -194,6 +194,7 @@ class Arm(Robot):
         self.scene = scene = env.scene
         layout = scene.layout
         kind = "lift" if layout.gripper else "turn" if layout.symmetry else "push"
+        self.mesh_detail = 0.012 * scene.anatomy.reach
         self.id = f"TaskFile:{kind if layout.things else 'reach'}"
 
     def is_plain(self, name: str, kwargs: dict[str, Any]) -> bool:
@@ -223,6 +224,21 @@ class Arm(Robot):
 
     def watch_conduct(self) -> None:
         self.env.simulator.forces = np.zeros((1, 3))
+
+    def readings(self) -> list[int]:
+        return self.env.simulator.control.own_columns(*self.env.observation_space["observation"].shape)
+
+    def camera_view(self) -> dict[str, Any]:
+        """From the front and to one side, as near as shows the whole workspace."""
+        low, high = np.array(self.scene.layout.workspace)
+        x, y, _ = (low + high) / 2 - self.scene.anatomy.base
+        distance = 0.4 * np.linalg.norm(high - low) / np.tan(np.radians(self.env.model.vis.global_.fovy / 2))
+        azimuth = np.degrees(np.arctan2(y, x)) + 145
+        return {"lookat": (low + high) / 2, "distance": distance, "azimuth": azimuth, "elevation": -35}
+
+    def update_poses(self) -> None:
+        mujoco.mj_kinematics(self.env.model, self.env.data)
+        mujoco.mj_camlight(self.env.model, self.env.data)
 
     def movable_joints(self) -> list[int]:
         return self.env.model.body_jntadr[self.scene.bodies].tolist()
