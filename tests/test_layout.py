@@ -9,7 +9,7 @@ from helpers import ROOT, run
 ORDER = ["errors arrays", "formats", "user_code", "settings", "goals", "inputs planners", "engine policies"]
 ORDER += ["networks", "robots tasks", "arms"]
 ORDER += ["envs", "replay datasets", "rewards", "calibrate", "agents", "aids", "algos", "tracking evaluation"]
-ORDER += ["diagnosis", "run", "reports", "sweep bench", "cli"]
+ORDER += ["diagnosis", "run", "reports viewer", "sweep bench", "cli"]
 LAYERS = {name: level for level, names in enumerate(ORDER) for name in names.split()}
 
 

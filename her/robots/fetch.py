@@ -1,10 +1,12 @@
 """All that knows the Fetch arm."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import mujoco
 import numpy as np
 
+from her.robots.marks import Mark
 from her.robots.robot import Reflection, Robot
 from her.robots.simulator import Simulator
 
@@ -16,11 +18,13 @@ _CAMERA_VIEWS = {
 }
 # In a video, the stock view leaves the block a few pixels wide.
 _CLOSE_UP = {"distance": 1.3, "azimuth": 150.0, "elevation": -22.0, "lookat": np.array([1.3, 0.75, 0.58])}
+_HIGHEST_GOAL = 0.45  # metres above the table, where goals may be in the air
 
 
 class Fetch(Robot):
     # The axes of its controller, and two small parts of its base that hold half of its triangles.
     undrawn_bodies = ("robot0:mocap", "robot0:estop_link", "robot0:laser_link")
+    viewed_from = 145, -24  # low, so that the wrist rarely hides the block
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
@@ -35,6 +39,32 @@ class Fetch(Robot):
 
     def simulator(self) -> Simulator:
         return FetchSimulator(self)
+
+    def marks(self) -> list[Mark]:
+        env = self.env
+        goal = env.goal.tolist()
+        middle, sides = env.initial_gripper_xpos.copy(), np.full(3, 2.0 * env.target_range)
+        marks, block = [], None
+        if env.has_object:
+            block = env.model.body("object0").id
+            middle[2] = env.height_offset
+            marks = [Mark("start region", "start", middle.tolist(), [2 * env.obj_range] * 2 + [0], "box")]
+            sides[2] = _HIGHEST_GOAL * env.target_in_the_air
+            middle += env.target_offset
+            middle[2] = env.height_offset + sides[2] / 2
+        return [
+            *marks,
+            Mark("goal region", "region", middle.tolist(), sides.tolist(), "box"),
+            Mark("goal", "goal", goal, [0.04] * 3, body=block, handle="position"),
+            Mark("tolerance", "tolerance", goal, [2 * env.distance_threshold] * 3),
+            Mark("effector", "effector", env.data.site("robot0:grip").xpos.tolist(), [0.02] * 3),
+        ]
+
+    def move_goal(self, name: str, position: Sequence[float], orientation: Sequence[float]) -> None:
+        self.env.goal = np.array(position, float)
+
+    def at_goal(self) -> bool:
+        return bool(self.env._is_success(self.observation()["achieved_goal"], self.env.goal))
 
     def readings(self) -> list[int]:
         """FetchReach's leave out the gripper's position, which is its goal."""

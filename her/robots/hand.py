@@ -1,5 +1,6 @@
 """All that knows the Shadow Hand."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import mujoco
@@ -7,14 +8,18 @@ import numpy as np
 
 from her.inputs.contacts import Contacts
 from her.robots import kinematics
+from her.robots.marks import Mark
 from her.robots.robot import Robot, distance
 from her.robots.simulator import Simulator
 
 _NO_SENSORS = int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
+_FINGERS = ("first finger", "middle finger", "ring finger", "little finger", "thumb")
+_BESIDE = (1.13, 0.8, 0.2)  # where the goal's orientation is shown, clear of the fingers
 
 
 class Hand(Robot):
     undrawn_bodies = ("target",)
+    viewed_from = 55, -35
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
@@ -49,6 +54,37 @@ class Hand(Robot):
         tips = [model.site(name) for name in FINGERTIP_SITE_NAMES]
         points = [(tip.bodyid[0], share * tip.pos) for share in (1, 0) for tip in tips]
         return kinematics.contacts(model, points, model.geom("object"))
+
+    def marks(self) -> list[Mark]:
+        env = self.env
+        if not self.holds_object:
+            goals, tips = (places.reshape(5, 3).tolist() for places in (env.goal, env._get_achieved_goal()))
+            marks = []
+            for finger, goal, tip in zip(_FINGERS, goals, tips, strict=True):
+                marks.append(Mark(f"{finger}'s goal", "goal", goal, [0.022] * 3, handle="position"))
+                marks.append(Mark(f"{finger}'s tip", "effector", tip, [0.008] * 3))
+            return marks
+        place, turn, body = env.goal[:3].tolist(), env.goal[3:].tolist(), env.model.body("object").id
+        name = f"goal orientation, within {np.degrees(env.rotation_threshold):.0f}°"
+        marks = [Mark(name, "goal", _BESIDE, body=body, orientation=turn, handle="orientation")]
+        if env.target_position != "ignore":
+            marks.append(Mark("goal", "goal", place, body=body, orientation=turn, handle="position"))
+            marks.append(Mark("tolerance", "tolerance", place, [2 * env.distance_threshold] * 3))
+        return marks
+
+    def move_goal(self, name: str, position: Sequence[float], orientation: Sequence[float]) -> None:
+        env = self.env
+        goal = env.goal.copy()
+        if not self.holds_object:
+            goal.reshape(5, 3)[_FINGERS.index(name.removesuffix("'s goal"))] = position
+        else:
+            goal[:3] = position if name == "goal" else goal[:3]
+            resting = {"z": [np.eye(4)[0]], "parallel": env.parallel_quats}.get(env.target_rotation)
+            goal[3:] = _nearest_turn(np.array(orientation, float), resting) if resting else orientation
+        env.goal = goal
+
+    def at_goal(self) -> bool:
+        return bool(self.env._is_success(self.observation()["achieved_goal"], self.env.goal))
 
     def readings(self) -> list[int]:
         """Its 24 angles and speeds come first. Any touch sensors follow the object's 13 numbers."""
@@ -102,6 +138,14 @@ class HandSimulator(Simulator):
         if self._touch == "boolean":
             observation[:, self._achieved.stop :] = observation[:, self._achieved.stop :] > 0.0
         return observation, observation[:, self._achieved]
+
+
+def _nearest_turn(wanted: np.ndarray, resting: Sequence[np.ndarray]) -> np.ndarray:
+    """The nearest orientation that is one of these, turned about the vertical."""
+    # The turns of q about z are the unit quaternions in the plane of q and kq.
+    planes = np.array([[(w, x, y, z), (-z, -y, x, w)] for w, x, y, z in resting])
+    nearest = max((plane @ wanted @ plane for plane in planes), key=lambda one: one @ one)
+    return nearest / np.linalg.norm(nearest) if nearest.any() else resting[0]
 
 
 def _euler_angles(xp: Any, quaternion: Any) -> tuple[Any, Any, Any]:

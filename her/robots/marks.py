@@ -28,4 +28,4 @@ class Mark:
     shape: Literal["sphere", "box"] = "sphere"
     body: int | None = None  # in place of the shape: the geoms of this body, with the body's frame at this pose
     orientation: Sequence[float] = (1, 0, 0, 0)  # with w first
-    handle: Literal["position", "pose"] | None = None  # what `Robot.move_goal` can change of it
+    handle: Literal["position", "pose", "orientation"] | None = None  # what `Robot.move_goal` can change of it

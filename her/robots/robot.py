@@ -28,6 +28,7 @@ class Robot:
     body_columns: Sequence[int] | None = None  # where the object's spin and its quaternion start in the observation
     undrawn_bodies: Sequence[str] = ()  # for the camera
     mesh_detail: float | None = None  # the camera draws no finer feature of a mesh than this
+    viewed_from: tuple[float, float] | None = None  # the live view's azimuth and elevation, near `camera_view`
     varies: Sequence[str] = ()  # the physical quantities that its task takes as arguments
 
     def __init__(self, env: Any) -> None:
@@ -110,6 +111,10 @@ class Robot:
     def move_goal(self, name: str, position: Sequence[float], orientation: Sequence[float]) -> None:
         """Moves the goal for which the mark of this name has a handle."""
         raise NotImplementedError
+
+    def at_goal(self) -> bool | None:
+        """Whether things meet the goal as they stand now, if it can tell without a step."""
+        return None
 
     def readings(self) -> list[int]:
         """The observation's columns that the robot senses of itself."""

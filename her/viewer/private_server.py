@@ -22,6 +22,12 @@ def private_server(port: int) -> viser.ViserServer:
     # Hiding the share button is not enough: any client could still ask for a public tunnel.
     server._websock_server.unregister_handler(_messages.ShareUrlRequest)
     server.gui.configure_theme(show_share_button=False, show_logo=False)
+
+    @server.on_client_connect
+    async def hide_software_warning(client: viser.ClientHandle) -> None:
+        """It would cover a corner of the picture for good, and the meshes are light enough to draw in software."""
+        client._websock_connection.queue_message(_messages.RemoveNotificationMessage("webgl-software-rendering"))
+
     return server
 
 
