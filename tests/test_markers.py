@@ -12,7 +12,7 @@ from small_arm import ARM, edited, written
 
 import her
 from her.arms.rig import markers, printing, simulated
-from her.arms.rig.poses import moved
+from her.arms.rig.poses import moved, pose
 from her.arms.rig.tracking import Tracker
 from her.cli import main
 from her.envs.rendering import offscreen_backend
@@ -103,6 +103,15 @@ def test_a_cube_on_any_face_is_found_and_told_as_upright(cell, station, seed):
     seen = Tracker(cell, station.robot.truth.camera)(station.frame(), posture, posture)["cube"]
     np.testing.assert_allclose(seen[:3, 3], cell.env.data.qpos[address : address + 3], atol=0.002)
     np.testing.assert_allclose(seen[:3, :3], Rotation.from_euler("z", yaw).as_matrix(), atol=0.05)
+
+
+def test_a_cube_on_a_thin_mat_is_not_taken_to_lie_on_the_table(tmp_path):
+    mat = '<geom type="box" size="0.1 0.1 0.002" pos="0.22 0 0.002"/></worldbody>'
+    cell = cell_in(tmp_path, PICK.replace("0.015]", "0.019]"), edited(ARM, "</worldbody>", mat))
+    tracker, place = Tracker(cell, camera := truth_of(cell).camera), pose([0.22, 0.02, 0.019])
+    seen = np.linalg.inv(camera.pose) @ place
+    corners = {one.id: camera.project(moved(seen, one.corners)) for one in markers.on_objects(cell)["cube"].markers[:1]}
+    np.testing.assert_allclose(tracker.located("cube", corners)[:3, 3], place[:3, 3], atol=0.001)
 
 
 def hidden_while(cell, station, offsets, opening, target):

@@ -140,9 +140,9 @@ class Tracker:
         return pose if track.in_hand is not None else self._rested(name, pose)
 
     def height(self, name: str, pose: np.ndarray) -> float:
-        """Of its lowest point above the table."""
+        """Of its lowest point above what it could lie on."""
         hull = self._hulls[name]
-        return float((moved(pose, hull[:, :3])[:, 2] - hull[:, 3]).min() - self.cell.table)
+        return float((moved(pose, hull[:, :3])[:, 2] - hull[:, 3]).min() - self.cell.floor_under(pose[:3, 3]))
 
     def _rested(self, name: str, pose: np.ndarray) -> np.ndarray:
         """One camera judges distance and tilt worst, and the table gives both."""

@@ -131,6 +131,15 @@ class Workcell:
     def touches_obstacle(self, data: Any) -> bool:
         return self.env.simulator.contacts.touch_obstacle(data)
 
+    def floor_under(self, place: np.ndarray) -> float:
+        """The height of the table, or of what is fixed on it there, such as the floor of a bin."""
+        model, data = self._padded
+        data.qpos, geom = self.emptied(self.home), np.zeros(1, np.int32)
+        mujoco.mj_kinematics(model, data)
+        depth = mujoco.mj_ray(model, data, np.ascontiguousarray(place), np.array([0.0, 0, -1]), None, True, -1, geom)
+        is_fixed = depth >= 0 and not model.body_weldid[model.geom_bodyid[geom[0]]]
+        return max(float(place[2] - depth), self.table) if is_fixed else self.table
+
     def readings(self, posture: np.ndarray) -> dict[str, float]:
         """What a Controller takes."""
         readings = dict(zip(self.joints, posture[:-1].tolist(), strict=True))
