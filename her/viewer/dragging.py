@@ -36,7 +36,7 @@ class Drag:
             bounds = goal_bounds(mark, frame.marks)
         else:
             pose, ways = (frame.positions[held], frame.orientations[held]), "pose"
-            bounds = _around([mark for mark in frame.marks if mark.role in ("start", "region", "container")], pose[0])
+            bounds = object_bounds(pose[0], frame.marks)
         self._position, self._turn = np.array(pose[0], float), Rotation.from_quat(pose[1], scalar_first=True)
         self._low, self._high = bounds
         self._lifts = modifier == "shift"
@@ -115,6 +115,13 @@ def goal_bounds(goal: Mark, marks: Sequence[Mark]) -> tuple[np.ndarray, np.ndarr
     return _around(
         [one for one in regions if (abs(place - one.position) <= np.divide(one.size, 2) + THIN).all()], place
     )
+
+
+def object_bounds(place: np.ndarray, marks: Sequence[Mark]) -> tuple[np.ndarray, np.ndarray]:
+    """An object stays among the regions, the containers and the goals, if there are any regions."""
+    boxes = [mark for mark in marks if mark.role in ("start", "region", "container")]
+    goals = [Mark(mark.name, mark.role, mark.position) for mark in marks if mark.role == "goal"]
+    return _around(boxes and boxes + goals, place)
 
 
 def _around(boxes: Sequence[Mark], place: Any) -> tuple[np.ndarray, np.ndarray]:

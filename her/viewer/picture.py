@@ -165,7 +165,7 @@ class Picture:
         pieces = self._rim(mark.body, colour) if aside else []
         for piece in self._outer(mark.body):
             own = aside or (turns and (piece.texture >= 0 or piece.is_site))
-            opacity = 1 if aside else colour[3]
+            opacity = 1 if aside else max(colour[3], 0.3)
             piece = piece._replace(colour=(*(piece.colour if own else colour)[:3], opacity))
             pieces.append(piece if own else piece._replace(texture=-1))
         return pieces
@@ -218,7 +218,7 @@ class Picture:
         sides = np.ptp(every, axis=0)
         if sides[2] < 0.3 * sides[:2].max():  # flat work, such as a maze, is seen from above
             return Camera(every + 0.1 * (every - every.mean(0)), 90, -84)
-        return Camera(every, np.degrees(np.arctan2(outward[1], outward[0])) + 130, -30)
+        return Camera(every, np.degrees(np.arctan2(outward[1], outward[0])) + 162, -33)
 
     def _light(self, frame: Frame) -> None:
         """Plain lights, since viser's own cost much time in software, and a floor if the model shows none."""

@@ -12,12 +12,13 @@ from her.envs.task import Task
 from her.policies.goal_policy import GoalPolicy
 from her.policies.loading import role_of
 from her.policies.policy import Policy
-from her.viewer.dragging import Drag, Pointer, goal_bounds
+from her.viewer.dragging import Drag, Pointer, goal_bounds, object_bounds
 from her.viewer.following import FollowedRun
 from her.viewer.panel import Panel
 from her.viewer.picture import Picture
 from her.viewer.play import Play
 from her.viewer.private_server import private_server
+from her.viewer.simulation import is_free
 
 TICK = 0.04  # seconds between two pictures
 _REST = 0.8  # seconds for which an episode's last step stays in view
@@ -195,12 +196,16 @@ class Viewer:
         return route
 
     def _hints(self) -> list[str]:
-        marks, subject = self.play.frames[self.time].marks, self.play.subject
-        goals = [mark for mark in marks if mark.handle]
-        things = " or ".join(["a goal"] * bool(goals) + ["an object"] * bool(self.picture.objects))
-        lifts = any(np.ptp(goal_bounds(mark, marks), axis=0)[2] > 0 for mark in goals if mark.handle != "orientation")
-        turns = self.picture.objects or any(mark.handle == "pose" for mark in goals)
-        hints = [f"Drag {things} to move it." + " Shift lifts." * lifts + " Ctrl turns." * bool(turns)] * bool(things)
+        frame, subject = self.play.frames[self.time], self.play.subject
+        goals, objects = [mark for mark in frame.marks if mark.handle], self.picture.objects
+        model = self.play.data.model
+        free = [model.jnt_bodyid[joint] for joint in subject.movable_joints() if is_free(model, joint)]
+        bounds = [goal_bounds(mark, frame.marks) for mark in goals if mark.handle != "orientation"]
+        bounds += [object_bounds(frame.positions[body], frame.marks) for body in free]
+        lifts = any(high[2] > low[2] for low, high in bounds)
+        turns = bool(free) or any(mark.handle == "pose" for mark in goals)
+        things = " or ".join(["a goal"] * bool(goals) + ["an object"] * bool(objects))
+        hints = [f"Drag {things}." + " Shift lifts." * lifts + " Ctrl turns." * turns] if things else []
         if unknown := getattr(subject, "unknown", None):
             hints.append(f"The goal's entries {unknown} match no body, site or joint, so they are not drawn.")
         return hints
