@@ -16,7 +16,7 @@ import pytest
 import torch
 import trimesh
 import viser
-from helpers import start, train
+from helpers import ROOT, start, train
 from scipy.spatial.transform import Rotation
 from small_arm import written
 from viewing import goal, mark, opened, place
@@ -196,6 +196,37 @@ def test_what_cannot_be_drawn_is_named_and_what_cannot_be_set_has_no_handle(view
     assert goal(viewer).handle is None
     viewer.panel.title.show("<i>name</i>")
     assert "<i>" not in said(viewer.panel.title)
+
+
+def test_a_door_and_its_goal_swing_on_their_hinge(view):
+    viewer = view(ROOT / "docs/examples/jobs/door.toml")
+    data = viewer.play.data
+    hinge, knob = data.joint("door"), data.site("knob").xpos.copy()
+
+    start = hinge.qpos[0]
+    swing = -0.5 if start > 0.75 else 0.5
+    wanted = hinge.xanchor + Rotation.from_rotvec(hinge.xaxis * swing).apply(knob - hinge.xanchor)
+    beyond = wanted + (wanted - hinge.xanchor) * [0.1, 0.1, 0]
+    np.testing.assert_allclose(moved_goal(viewer, beyond - goal(viewer).position), wanted, atol=1e-3)
+    ghost = mark(viewer, "door at its goal")
+    assert "Not at the goal" in said(viewer.panel.status)
+    dragged(viewer, viewer.picture.objects[0], knob, beyond - knob)
+    assert hinge.qpos[0] == pytest.approx(start + swing)
+    assert "Success" in said(viewer.panel.status)
+    np.testing.assert_allclose(ghost.orientation, viewer.play.frames[-1].orientations[ghost.body], atol=0.01)
+
+
+@pytest.mark.parametrize("job", ["bin", "stack"])
+def test_a_cube_that_is_put_where_it_belongs_succeeds(view, job):
+    viewer = view(ROOT / f"docs/examples/jobs/{job}.toml")
+    cube = viewer.play.data.model.body("cube").id
+    assert goal(viewer).handle is None
+    for modifier in ("shift", None):
+        assert "Not at the goal" in said(viewer.panel.status)
+        dragged(viewer, cube, place(viewer, "cube"), goal(viewer).position - place(viewer, "cube"), modifier)
+    viewer.use("time", 5)
+    viewer.tick()
+    assert "Success" in said(viewer.panel.status)
 
 
 def test_going_back_and_changing_a_step_keeps_what_came_before(view):

@@ -100,10 +100,6 @@ class Robot:
         model = self.env.model
         return [one for one in range(model.njnt) if model.joint(one).name.startswith("object")]
 
-    def regions(self) -> dict[str, Any]:
-        """Where episodes start and end, each as two corners, if it says so."""
-        return {}
-
     def marks(self) -> list[Mark]:
         """What a picture should show now, besides the model. An episode's marks keep their names and their order."""
         return []

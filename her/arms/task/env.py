@@ -17,7 +17,7 @@ from gymnasium.envs.registration import EnvSpec
 from her.arms.model.mjcf import Mjcf
 from her.arms.task import checks
 from her.arms.task.learning import learner_settings
-from her.arms.task.marks import draw, marks_of, move_goal
+from her.arms.task.marks import at_goal, draw, marks_of, move_goal
 from her.arms.task.props import mesh_file, with_meshes
 from her.arms.task.scene import Scene
 from her.arms.task.simulator import ArmSimulator
@@ -241,16 +241,19 @@ class Arm(Robot):
         mujoco.mj_camlight(self.env.model, self.env.data)
 
     def movable_joints(self) -> list[int]:
-        return self.env.model.body_jntadr[self.scene.bodies].tolist()
-
-    def regions(self) -> dict[str, np.ndarray]:
-        return self.scene.task.regions
+        model = self.env.model
+        return model.body_jntadr[self.scene.bodies].tolist() + [
+            model.joint(one.name).id for one in self.scene.task.joint
+        ]
 
     def marks(self) -> list[Mark]:
         return list(marks_of(self.env.simulator))
 
     def move_goal(self, name: str, position: Sequence[float], orientation: Sequence[float]) -> None:
         move_goal(self.env.simulator, name, np.array(position, float), np.array(orientation, float))
+
+    def at_goal(self) -> bool:
+        return at_goal(self.env.simulator)
 
     def description(self) -> dict[str, Any]:
         return {"arm": dataclasses.asdict(self.scene.layout)}
