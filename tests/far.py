@@ -37,6 +37,14 @@ class Saturates(Zigzag):
         super().move(0.4 * (8 * action).clip(-1, 1))
 
 
+class Sticks(Point):
+    """Gentle actions give its top speed along one axis, and do not overcome the friction along the other."""
+
+    def move(self, action):
+        pushes = (8 * action[0]).clip(-1, 1), 2 * (action[1] - action[1].clip(-0.3, 0.3))
+        self.position = (self.position + 0.012 * np.array(pushes)).clip(-1, 1)
+
+
 class Pucks(gym.Env):
     """A finger drags any puck that it is on while its third action is positive. All pucks must be near their goals."""
 
@@ -95,5 +103,6 @@ class Cart(Pucks):
 
 gym.register("Zigzag-v0", Zigzag, max_episode_steps=400)
 gym.register("Saturates-v0", Saturates, max_episode_steps=400)
+gym.register("Sticks-v0", Sticks, max_episode_steps=160)
 gym.register("Pucks-v0", Pucks, max_episode_steps=60)
 gym.register("Cart-v0", Cart, max_episode_steps=30)

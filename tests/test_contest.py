@@ -53,6 +53,29 @@ def test_the_run_keeps_the_learner_that_reaches_more_goals_and_resumes_exactly(t
     assert_same_run(whole.out, tmp_path / "parts")
 
 
+def test_a_rival_with_another_range_of_actions_learns_from_the_same_moves():
+    agent = agent_for("toys:Point-v0", action_range=0.25, past_actions=1, rival={"action_range": 1})
+    for _ in range(2):  # a match: each plays once
+        agent.cycle()
+    for learner, share in ((agent, 0.25), (agent.rival, 1)):
+        episodes = [episode.rows for episode in learner.batches.store.episodes()]
+        columns = learner.columns
+        for rows in episodes:
+            free = np.abs(rows[1:, columns.achieved]) < 1
+            moves = np.diff(rows[:, columns.achieved], axis=0)[free]
+            np.testing.assert_allclose(0.2 * share * rows[:-1, columns.action][free], moves, atol=1e-6)
+            np.testing.assert_array_equal(rows[1:, columns.history], rows[:-1, columns.action])
+    assert [np.abs(rows[:, columns.action]).max() > 0.25 for rows in episodes[::4]] == [False, True]
+
+
+@pytest.mark.slow
+@pytest.mark.learns
+def test_gentle_actions_are_given_up_where_they_cannot_reach_the_goal(tmp_path):
+    found = her.train(her.Config("far:Sticks-v0", tmp_path, steps=12_000, eval_every=12_000, eval_episodes=30))
+    assert read_config(tmp_path / "config.toml")["action_range"] == 0.25
+    assert (her.load_policy(tmp_path / "checkpoint").action_range, found.success_rate > 0.8) == (1, True)
+
+
 def test_a_users_sampler_turns_the_trial_off(tmp_path):
     found = read_config(
         train("far:Zigzag-v0", tmp_path, **SHORT, sampler="her.replay.view:uniform").out / "config.toml"
@@ -79,7 +102,7 @@ def test_a_resume_in_the_middle_of_a_match_is_exact_with_a_separate_learner(tmp_
 @pytest.mark.parametrize(
     ("rival", "message"),
     [
-        ({"action_range": 0.5}, "share their episodes"),
+        ({"replay_size": 500}, "share their episodes"),
         ({"mirror": True}, "lacks the observations of a Fetch task"),
         ({"gama": 0.5}, "Did you mean gamma"),
     ],

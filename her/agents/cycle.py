@@ -82,6 +82,9 @@ class Agent:
     def start_new_run(self) -> None:
         """Takes in what only a new run reads, such as demonstrations."""
 
+    def why_stalled(self) -> str | None:
+        """A likely cause and its remedy, if it knows one."""
+
     def ready(self, played: list[list[Episode]] | None = None) -> Self:
         """Ends construction. `played` holds this rank's episodes of the first cycles, if the probe played any."""
         self._played = list(played or [])

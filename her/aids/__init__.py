@@ -10,6 +10,7 @@ from her.aids.carrying import Carrying
 from her.aids.effector import Effector
 from her.aids.fines import Fines
 from her.aids.frontier import Frontier
+from her.aids.gentle import Gentle
 from her.aids.goal_bonus import GoalBonus
 from her.aids.goal_noise import GoalNoise
 from her.aids.goal_watch import GoalWatch
@@ -30,21 +31,8 @@ from her.user_code import plugins
 
 # In the order in which they act, and in which their inputs stand. A stored network depends on that order.
 BUILT_IN: tuple[type[Aid], ...] = (
-    *(
-        ShownState,
-        ShownGoal,
-        Turns,
-        Effector,
-        Angles,
-        Fines,
-        Carrying,
-        StagedGoals,
-        Memory,
-        Frontier,
-        WaypointMap,
-        GoalNoise,
-    ),
-    *(Moved, Holding, Resting, Strokes, GoalBonus, Mirror, ReachFirst, LearntEffector, GoalWatch),
+    *(ShownState, ShownGoal, Turns, Effector, Angles, Fines, Carrying, StagedGoals, Memory, Frontier, WaypointMap),
+    *(GoalNoise, Moved, Holding, Resting, Strokes, GoalBonus, Mirror, ReachFirst, LearntEffector, Gentle, GoalWatch),
 )
 
 

@@ -39,7 +39,6 @@ def _measured(found: Measurements) -> list[str]:
 
 def _used(settings: Any) -> list[str]:
     parts = [f"length scale {settings.length_scale:g}", *(aid.summary(settings) for aid in aids.turned_on(settings))]
-    parts.append(f"{settings.action_range:.0%} of the actions' range" if settings.action_range < 1 else "")
     parts.append("a rival learner, in case that does better" if settings.rival else "")
     return list(filter(None, parts))
 

@@ -66,3 +66,11 @@ class Columns:
         rows[:-1, self.reward] = episode.rewards
         rows[-2, self.ending] = ending
         return Packed(rows, list(infos), frames=list(numbers))
+
+    def with_scaled_actions(self, rows: np.ndarray, factor: float) -> np.ndarray:
+        """A copy, in which the past actions of the history are scaled too."""
+        rows = rows.copy()
+        rows[:, self.action] *= factor
+        if history := self.history_layout:
+            rows[:, self.history.start + history.changes_width : self.history.stop] *= factor
+        return rows

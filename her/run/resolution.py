@@ -104,7 +104,8 @@ def _from_probe(measurements: Measurements, given: dict[str, Any]) -> dict[str, 
     turned_on = aids.turned_on(algorithm_settings_in(values | given))
     for aid in turned_on:
         values |= aid.recipe(measurements)
-    if without := dict(pair for aid in turned_on if aid.SWITCH not in given for pair in aid.RIVAL):
+    on_trial = (aid for aid in turned_on if aid.RIVAL and aid.RIVAL[0][0] not in given)
+    if without := dict(pair for aid in on_trial for pair in aid.RIVAL):
         other = _from_probe(measurements, without | given) | without
         ours, theirs = (as_table(algorithm_settings_in(own | given)) for own in (values, other))
         values["rival"] = {name: value for name, value in theirs.items() if value != ours[name]}

@@ -138,6 +138,9 @@ class HindsightAgent(Agent):
         self.q_range = low, high
         return functools.reduce(lambda policy, aid: aid.finish(policy), self.parts.aids, self.snapshots.policy(True))
 
+    def why_stalled(self) -> str | None:
+        return next(filter(None, (aid.why_stalled() for aid in reversed(self.parts.aids))), None)
+
     def start_new_run(self) -> None:
         trained = self.world.on_rank_0(lambda: warm_start.policy_for(self.settings, self.task))
         with self.world.together():

@@ -42,7 +42,8 @@ class Aid:
     Settings: ClassVar[type] = HindsightSettings  # a subclass of this declares the aid's own
     SWITCH = ""  # the setting, or the property of the settings, that turns it on; without one it is always on
     USES: tuple[type["Aid"], ...] = ()  # aids without settings, which are on whenever this one is
-    RIVAL: tuple[tuple[str, Any], ...] = ()  # if the probe turns it on, a learner with these values is tried beside it
+    # Unless the user gave the first of these settings, a learner with these values is tried beside it.
+    RIVAL: tuple[tuple[str, Any], ...] = ()
     SAVED: tuple[str, ...] = ()  # attributes for checkpoints: arrays or JSON values, which all ranks have alike
     inputs = 0  # that it adds to the networks for exploring and learning only; they are 0 until it sets them
     batch_rows = 0  # of each batch, which `own_samples` fills
@@ -115,6 +116,9 @@ class Aid:
     def typical(self, replay: Replay, steps: np.ndarray) -> np.ndarray:
         """Those of these steps that the normaliser should see."""
         return steps
+
+    def why_stalled(self) -> str | None:
+        """A likely cause and its remedy, if it knows one. It is asked only when a run has long failed to learn."""
 
     def finish(self, policy: GoalPolicy) -> Any:
         """The policy to evaluate and to save."""

@@ -23,7 +23,6 @@ from her.settings.fields import parse_all, specs
 
 _PREFIX = "rival."
 _SHARED = (
-    "action_range",
     "past_actions",
     "past_readings",
     "episodes_per_cycle",
@@ -89,10 +88,10 @@ class Contest(HindsightAgent):
     def explore(self, rng: np.random.Generator) -> list[Episode]:
         rival, turn = self._in_step(), self.turn
         rival.exploring_policy = self.rival_policy
-        if turn is not None:
-            return (rival if turn else self).play(self.cycles - turn, rng, aimed=False)
-        player = rival if self.leader and self.decided else self
-        return player.play(self.cycles, rng)
+        player = rival if turn or (self.leader and self.decided) else self
+        episodes = player.play(self.cycles - (turn or 0), rng, aimed=turn is None)
+        factor = player.settings.action_range / self.settings.action_range
+        return [dataclasses.replace(episode, actions=episode.actions * factor) for episode in episodes]
 
     def pack(self, episodes: list[Episode]) -> list[Packed]:
         if self.turn is not None:
@@ -107,7 +106,7 @@ class Contest(HindsightAgent):
     def store(self, packed: list[Packed]) -> None:
         super().store(packed)  # checkpoints hold this replay for both
         if self._learns(1):
-            self._in_step().store(packed)
+            self._in_step().store([one._replace(rows=self._for_rival(one.rows)) for one in packed])
 
     def update(self, rng: np.random.Generator) -> None:
         rival = self._in_step()
@@ -136,10 +135,17 @@ class Contest(HindsightAgent):
     def absorb(self, chunk: State, owner: int) -> None:
         super().absorb(chunk, owner)
         if self._learns(1):
-            self.rival.absorb(chunk, owner)
+            self.rival.absorb(chunk | ({"rows": self._for_rival(chunk["rows"])} if "rows" in chunk else {}), owner)
 
     def actions_and_values(self, features: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return HindsightAgent.actions_and_values(self.rival if self.leader else self, features, actions)
+
+    def why_stalled(self) -> str | None:
+        return HindsightAgent.why_stalled(self.rival if self.leader else self)
+
+    def _for_rival(self, rows: np.ndarray) -> np.ndarray:
+        """Each learner counts actions in its own share of their range."""
+        return self.columns.with_scaled_actions(rows, self.settings.action_range / self.rival.settings.action_range)
 
     def _learns(self, learner: int) -> bool:
         return not self.decided or self.leader == learner

@@ -4,13 +4,10 @@ from typing import Any
 
 from her.agents.hindsight.settings import HindsightSettings
 from her.calibrate import scale
-from her.calibrate.probe import GENTLE, Measurements
+from her.calibrate.probe import Measurements
 from her.calibrate.scale import RewardShape, rounded
 from her.envs.task import Task
 
-# A robot that can fall needs an even stride, which a random action would break.
-_GENTLY = {"action_range": GENTLE, "random_actions": 0.05, "noise": 0.3, "action_penalty": 0.3}
-_GENTLY |= {"learning_rate": 1e-3, "updates_per_step": 0.5}
 _LARGEST_JUMP = 10  # in the critic's rewards
 # Images are slow to learn from, and so is recorded data. Both take smaller steps.
 _SMALL_STEPS = {"learning_rate": 1e-3, "polyak": 0.95}
@@ -20,7 +17,7 @@ def from_probe(found: Measurements) -> dict[str, Any]:
     resting = round(found.rest_share)
     guided = found.reward.graded * (1 - resting)
     values = _floors(found.length_scale, found.threshold, found.noise) | _reward_units(found.reward)
-    values |= {
+    return values | {
         "length_scale": found.length_scale,
         "rest_tolerance": found.rest_tolerance,
         # A late robot sees too late that it has knocked its object away, so it must move gently.
@@ -34,8 +31,6 @@ def from_probe(found: Measurements) -> dict[str, Any]:
         # Its cost falls steadily on the way to the goal, so the way there costs about half as much as standing still.
         "failure_cost": rounded(1 - 0.5 * guided),
     }
-    # If gentle actions move a robot nearly as fast, strong ones mostly throw it about.
-    return values | (_GENTLY if found.gentle_speed > 0.6 else {})
 
 
 def from_task(task: Task) -> dict[str, Any]:

@@ -160,6 +160,10 @@ class HindsightSettings:
         """The last rows of a batch."""
         return 0 if self.demos is None else math.ceil(self.batch_size * self.demo_share)
 
+    @property
+    def is_gentle(self) -> bool:
+        return self.action_range < 1
+
     def look_ahead(self, horizon: int) -> float:
         """The steps that the discount sees."""
         return 1 / max(1 - (self.gamma or 0), 1 / horizon)
