@@ -36,7 +36,9 @@ UNSEEN = {
     "push-wall",
     "stick-pull",
 }
-PROTOCOL = ["--seeds=1", "--steps=100000", "--stop-at-success=0.9", "--final-episodes=200"]
+PROTOCOL = ["--seeds=1", "--steps=100000", "--final-episodes=100"]
+# These evaluations only decide when to stop. The final one, on new episodes, gives the figure.
+PROTOCOL += ["--eval-every=5000", "--eval-episodes=40", "--stop-at-success=0.975", "--stop-streak=1"]
 
 
 def sweep_flags(arguments: list[str]) -> list[str]:
