@@ -86,6 +86,24 @@ class GoalsElsewhere(Glider):
         return self.observe(), {}
 
 
+class Jammed(Glider):
+    def step(self, action):
+        self.position[1] = 0.1
+        return super().step(action * [1, 0])
+
+    def reset(self, **kwargs):
+        super().reset(**kwargs)
+        self.position[1] = 0.1
+        return self.observe(), {}
+
+
+class GoalsInOtherUnits(Glider):
+    def reset(self, **kwargs):
+        super().reset(**kwargs)
+        self.goal = self.goal * 100
+        return self.observe(), {}
+
+
 class NeverFlags(Glider):
     def describe(self):
         return {"is_success": False}

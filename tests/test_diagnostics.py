@@ -55,6 +55,20 @@ def test_each_trouble_is_told_once(env, settings, words, tmp_path, capsys):
     assert sum(words in line for line in warnings_in(capsys)) == 1
 
 
+@pytest.mark.parametrize(
+    ("env", "settings", "words"),
+    [
+        ("habits:Jammed-v0", {}, "hardly moved along its entry 1"),
+        ("habits:GoalsInOtherUnits-v0", {}, "the frame and the units"),
+        ("far:Zigzag-v0", {"waypoints": True, "frontier": True, "episodes_per_cycle": 1}, "--waypoints false"),
+    ],
+)
+def test_a_stall_is_blamed_on_its_own_cause_alone(env, settings, words, tmp_path, capsys):
+    train(env, tmp_path, steps=2000, eval_every=400, eval_episodes=2, learning_rate=1e-9, **settings)
+    (warning,) = [line for line in warnings_in(capsys) if "at its clip" not in line]
+    assert words in warning
+
+
 class Centred(toys.Point):
     """It subtracts a running mean of its own."""
 

@@ -75,6 +75,13 @@ class WaypointMap(Aid):
     def observe(self, episodes: Sequence[Episode]) -> None:
         self.restored()
 
+    def why_stalled(self) -> str:
+        return (
+            "It follows waypoints on a map of where it has been, and that map may not hold a way to its goals yet. "
+            "A map also misleads where walls move, or where the robot cannot stop and turn. Give it more --steps, "
+            "or try --waypoints false --frontier false."
+        )
+
     def restored(self) -> None:
         points, moves = self.map.points, self.map.moves
         if not len(points):

@@ -19,8 +19,8 @@ class Warnings:
         self._patience = min(_LONG_STEPS, budget / 2)
         self._told: set[str] = set()
 
-    def check(self, rows: Sequence[Row], q_range: tuple[float, float] | None) -> None:
-        """Takes the metrics after each evaluation, and the range that the critic's targets are clipped to."""
+    def check(self, rows: Sequence[Row], q_range: tuple[float, float] | None, cause: str | None) -> None:
+        """Takes the metrics after each evaluation, the clip of the critic's targets, and the agent's own guess."""
         row = {name: value for name, value in rows[-1].items() if value is not None}
         if row.get("success_rate", 0) >= 0.5 or row["steps"] < _FIRST_STEPS:
             return
@@ -31,8 +31,12 @@ class Warnings:
                 "untouched",
                 f"warning: the object is almost never touched: the achieved goal moved in {moved:.0%} of recent "
                 "episodes, so hindsight has nothing to teach. Name the effector's columns with --effector, start the "
-                "robot nearer to the object, or give --demos.",
+                "robot nearer to the object, or give --demos. If it does move, its moves are tiny beside its goals: "
+                "check that desired_goal has the frame and the units of achieved_goal.",
             )
+        elif waited and cause:
+            if _is_flat(rows) or row.get("goals_outside", 0) > 0.5:
+                self.once(cause, f"warning: the run is not learning. {cause}")
         elif waited and (outside := row.get("goals_outside", 0)) > 0.5:
             self.once(
                 "outside",

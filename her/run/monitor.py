@@ -67,7 +67,7 @@ class Monitor:
         row: Row = {"steps": algorithm.steps, "updates": algorithm.updates, "seconds": round(self._seconds(), 2)}
         row |= {name: result[name] for name in ("success_rate", "mean_return", "episodes")}
         self.rows.append(row | algorithm.losses | result["diagnostics"] | {"ranks": world.size})
-        self._warnings.check(self.rows, algorithm.q_range)
+        self._warnings.check(self.rows, algorithm.q_range, algorithm.why_stalled())
         if result["episodes"] and result["success_rate"] is None and len(self.rows) == len(self._saved["rows"]) + 1:
             world.note(NO_FLAG)
             with world.together():
