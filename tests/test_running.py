@@ -122,6 +122,14 @@ def test_after_a_fault_the_arm_holds_still_and_is_then_parked_slowly(cell, photo
     assert bench.is_parked()
 
 
+@pytest.mark.slow
+def test_after_a_failed_try_it_looks_again_and_tries_once_more(cell):
+    bench = Bench(cell)
+    covered = [np.zeros((720, 1280, 3), np.uint8)] * 2  # at home, and when the hand has risen for a look
+    bench.at_frame(1, lambda frame: covered.pop() if covered else None)
+    assert [(one["ending"], one["tries"], one["success"]) for one in bench.play()] == [("done", 2, True)]
+
+
 def test_a_fault_on_the_way_home_leads_back_the_same_way(cell, photo):
     bench = Bench(cell, photo)
     read = bench.robot.get_observation
@@ -162,7 +170,7 @@ def test_an_arm_that_cannot_be_parked_holds_where_it_is_and_says_so(cell, photo,
 
 def test_the_arm_stays_put_if_it_sees_no_cube_and_refuses_one_under_the_table(cell, photo):
     bench = Bench(cell, np.zeros_like(photo))
-    assert [(one["ending"], one["seconds"]) for one in bench.play()] == [("lost", 0)]
+    assert [(one["ending"], one["tries"], one["seconds"]) for one in bench.play()] == [("lost", 2, 0)]
     bench = Bench(cell, photo)
     camera = bench.robot.truth.camera
     lower = camera.model_copy(update={"position": tuple(np.subtract(camera.position, [0, 0, 0.04]))})

@@ -21,7 +21,7 @@ from her.errors import InputError
 from her.evaluation.success import EPISODES, SEED
 from her.evaluation.trained import open_trained
 
-_ENDINGS = {"done": "done", "timeout": "out of time", "lost": "stopped, since the webcam does not see an object"}
+_ENDINGS = {"done": "done", "timeout": "out of time", "lost": "an object was lost"}
 
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
@@ -48,9 +48,7 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
             for outcome in outcomes:
                 episodes.append(outcome)
                 truth = {None: "", True: ", a success", False: ", a failure"}[outcome["success"]]
-                station.tell(
-                    f"Episode {len(episodes)}: {_ENDINGS[outcome['ending']]} ({outcome['seconds']:g} s){truth}"
-                )
+                station.tell(f"Episode {len(episodes)}: {_ENDINGS[outcome['ending']]} in try {outcome['tries']}{truth}")
     done = sum(one["ending"] == "done" for one in episodes)
     rate = sum(one["success"] for one in episodes) / len(episodes) if options.robot == "sim" else None
     if options.json:

@@ -32,6 +32,8 @@ class _Unattended(SimStation):
 class Recorder(Runner):
     """The policy gets the objects' true poses, so they need no markers."""
 
+    tries = 1
+
     def __init__(self, controller: Controller, cell: Workcell, rig: Rig) -> None:
         super().__init__(controller, cell, _Unattended(cell, rig, None), rig)
         self._steps: list[tuple[dict[str, float], dict[str, float], np.ndarray]] = []

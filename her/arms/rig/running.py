@@ -15,7 +15,7 @@ from her.arms.rig.workcell import Workcell
 from her.errors import HerError, InputError
 from her.policies.pacing import Pace
 
-_HORIZONS = 2  # an episode's limit, since a real arm is slower than its model
+_HORIZONS = 1.5  # a try's limit, since a real arm is slower than its model
 _HOMING_SECONDS = 40
 _LOST_SECONDS = 1.0
 _STALL_SECONDS = 0.25  # one turn of the loop may be this late
@@ -25,6 +25,8 @@ _LOOKING_HEIGHT = 0.3  # of the arm's reach, at which the hand is out of the web
 
 
 class Runner:
+    tries = 2  # in an episode
+
     def __init__(self, controller: Controller, cell: Workcell, station: Station, rig: Rig) -> None:
         self.controller, self.cell, self.station = controller, cell, station
         if controller.policy.origin.get("camera"):
@@ -50,14 +52,8 @@ class Runner:
                 goals = cell.new_episode(seed, given)
                 places = "; ".join(f"{name} to {np.round(goal, 3).tolist()}" for name, goal in goals.items())
                 station.set_up(f"Episode {number}{places and ': '}{places}. Set the table up, and stand clear.")
-                ending, steps = self._play(goals) if self._find_objects() else ("lost", 0)
-                if ending != "done":
-                    arm.hold()
-                station.sleep(_SETTLING_SECONDS)
-                outcome = {"goals": goals, "ending": ending, "seconds": round(steps * self.controller.period, 6)}
-                yield outcome | {"success": station.succeeded(goals)}
-                arm.retreat(self._to_home - 1)
-                self._go_home()
+                yield self._episode(goals)
+                self._withdraw()
 
     def see(self, posture: np.ndarray) -> dict[str, Any]:
         assert self.arm.sent is not None
@@ -114,6 +110,29 @@ class Runner:
                 return
         raise HerError("The arm does not reach its start pose. Check that nothing blocks it or its gripper.")
 
+    def _episode(self, goals: dict[str, Any]) -> dict[str, Any]:
+        """A try that fails may rest on a wrong guess of a hidden object, so the next starts with a fresh look."""
+        tries, ending, steps = 0, "", 0
+        while ending != "done" and tries < self.tries:
+            if tries:
+                self._withdraw()
+            ending, taken = self._play(goals) if self._find_objects() else ("lost", 0)
+            tries, steps = tries + 1, steps + taken
+            if ending != "done":
+                self.arm.hold()
+        self.station.sleep(_SETTLING_SECONDS)
+        outcome = {
+            "goals": goals,
+            "ending": ending,
+            "tries": tries,
+            "seconds": round(steps * self.controller.period, 6),
+        }
+        return outcome | {"success": self.station.succeeded(goals)}
+
+    def _withdraw(self) -> None:
+        self.arm.retreat(self._to_home - 1)
+        self._go_home()
+
     def _find_objects(self) -> bool:
         """If the hand hides one, it rises out of the way for a look."""
         cell, arm, tracker = self.cell, self.arm, self.tracker
@@ -137,7 +156,7 @@ class Runner:
     def _play(self, goals: dict[str, Any]) -> tuple[str, int]:
         arm, controller = self.arm, self.controller
         lost, held = 0.0, False
-        for step in self._turns(_HORIZONS * self.cell.horizon):
+        for step in self._turns(round(_HORIZONS * self.cell.horizon)):
             posture = arm.read()
             objects = self.see(posture)
             self.act(posture, objects, goals)
