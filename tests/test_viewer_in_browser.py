@@ -174,6 +174,24 @@ def test_the_hands_block_has_faces_and_a_goal_that_turns(watch):
 
 
 @pytest.mark.slow
+def test_shift_lifts_a_block_and_control_turns_it(watch):
+    user = watch("FetchPickAndPlace-v4")
+    viewer, page = user.viewer, user.page
+    raised = place(viewer, "object0") + np.array([0, 0, 0.2])
+    page.keyboard.down("Shift")
+    user.take(place(viewer, "object0"), user.pixel(raised))
+    user.let_go()
+    page.keyboard.up("Shift")
+    np.testing.assert_allclose(place(viewer, "object0"), raised, atol=0.01)
+    page.wait_for_timeout(500)
+    page.keyboard.down("Control")
+    user.take(raised, np.add(user.pixel(raised), (50, 0)))
+    user.let_go()
+    turn = viewer.play.data.joint("object0:joint").qpos[3:]
+    np.testing.assert_allclose(turn, [np.cos(np.pi / 8), 0, 0, np.sin(np.pi / 8)], atol=0.05)
+
+
+@pytest.mark.slow
 def test_a_mazes_ball_finds_a_goal_that_is_dragged(watch):
     user = watch("PointMaze_Large_Diverse_GR-v3")
     viewer, wanted = user.viewer, np.array([-3.5, 3, 0])
@@ -230,7 +248,7 @@ def test_a_run_is_watched_through_a_tunnel_as_it_trains_and_ends_as_it_would_hav
     watched, alone = tmp_path / "watched", tmp_path / "alone"
     finish(start(alone, program=("-c", script)))
     run = start(watched, program=("-c", script), stdin=subprocess.PIPE)
-    wait_until((watched / "config.toml").exists, run)
+    wait_until((watched / "about.json").exists, run)
     view = start("view", watched, "--port", free_port())
     try:
         assert "has saved no policy yet" in view.stderr.readline()

@@ -85,12 +85,15 @@ class Picture:
             label.visible = name in places
         self._show_paths(frame, route)
 
-    def radius(self, thing: Mark | int, side: Any = np.median) -> float:
-        """Roughly, of a mark or a body. `side` chooses among the edges of its bounding box."""
-        body = thing.body if isinstance(thing, Mark) else thing
-        if body in self._meshes.bounds:
-            return 0.7 * side(np.ptp(self._meshes.bounds[body], axis=0))
-        return max(thing.size) / 2 if isinstance(thing, Mark) else 0
+    def sides(self, thing: Mark | int) -> np.ndarray:
+        """Of the bounding box of a mark or a body, shortest first."""
+        if (body := thing.body if isinstance(thing, Mark) else thing) in self._meshes.bounds:
+            return np.sort(np.ptp(self._meshes.bounds[body], axis=0))
+        return np.sort(thing.size if isinstance(thing, Mark) else np.zeros(3))
+
+    def _clearance(self, thing: Mark | int) -> float:
+        """How far its name stands from its middle. The name of a long or flat thing may cover a part of it."""
+        return 0.7 * self.sides(thing)[:2].mean()
 
     def _show_paths(self, frame: Frame, route: np.ndarray | None) -> None:
         """The waypoints, and a plumb line for each goal that is above the bottom of its region."""
@@ -109,14 +112,14 @@ class Picture:
         model, roles = self._play.data.model, [mark.role for mark in frame.marks]
         for mark in frame.marks:
             if mark.role in ("goal", "container", "obstacle"):
-                yield Named(mark.name, self._corners(mark, frame).mean(0), self.radius(mark))
+                yield Named(mark.name, self._corners(mark, frame).mean(0), self._clearance(mark))
         for body in self.objects:
             yield Named(
-                model.body(body).name or f"object {body}", self._corners(body, frame).mean(0), self.radius(body)
+                model.body(body).name or f"object {body}", self._corners(body, frame).mean(0), self._clearance(body)
             )
         for mark in frame.marks:
             if mark.role == "effector" and roles.count("effector") == 1:
-                yield Named(mark.name, np.array(mark.position), 4 * self.radius(mark))
+                yield Named(mark.name, np.array(mark.position), 2 * mark.size[0])
             elif mark.role in ("start", "region"):
                 # The start's name stands at its leftmost corner, and that of the goals' region at its rightmost.
                 corners, side = self._corners(mark, frame)[::2], -1 if mark.role == "start" else 1
@@ -142,7 +145,7 @@ class Picture:
         return self._scene.add_glb(next(self._nodes), glb, scale=scale, cast_shadow=False, receive_shadow=False)
 
     def _add_mark(self, mark: Mark) -> Iterator[Any]:
-        colour, radius = COLOURS[mark.role], self.radius(mark)
+        colour, radius = COLOURS[mark.role], mark.size[0] / 2
         if mark.body in self._meshes.bodies:
             node = self._add(self._ghost(mark), _GHOST_SCALE)
         elif mark.shape == "box" and mark.role != "goal":
@@ -206,7 +209,7 @@ class Picture:
         points = [self._corners(mark, frame) for mark in frame.marks]
         points += [self._corners(body, frame) for body in self.objects]
         turning = (mark for mark in frame.marks if mark.handle == "orientation")
-        points += [mark.position + self.radius(mark, max) * _CORNERS for mark in turning]
+        points += [mark.position + 0.7 * self.sides(mark)[2] * _CORNERS for mark in turning]
         if angles := self._play.subject.viewed_from:
             view = self._play.subject.camera_view()
             points.append(view["lookat"] + 0.35 * view["distance"] * _CORNERS)

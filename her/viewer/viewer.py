@@ -88,9 +88,9 @@ class Viewer:
             self._tried, self._note = None, ""
             self._rewind()
             if isinstance(held, int):  # it may have moved on, since the browser drew it
-                middle, radius = self.play.frames[-1].positions[held], self.picture.radius(held, max)
+                middle, reach = self.play.frames[-1].positions[held], 1.5 * self.picture.sides(held)[2]
                 offset = grabbed.point - middle
-                grabbed = grabbed._replace(point=middle + offset * min(2 * radius / (np.linalg.norm(offset) or 1), 1))
+                grabbed = grabbed._replace(point=middle + offset * min(reach / (np.linalg.norm(offset) or 1), 1))
             drag = Drag(self.play, held, grabbed, modifier)
         elif held in self._held:
             drag = self._held[held][0]
