@@ -16,7 +16,6 @@ from her.formats import config_file
 from her.policies.loading import policy_file, shipped_policies
 from her.policies.pacing import Pace
 from her.policies.policy import Policy
-from her.run.about import read_about
 from her.settings.fields import Spec
 
 _PORT = Spec("port", int, low=1, high=65535)
@@ -55,7 +54,7 @@ def _opened(options: argparse.Namespace) -> tuple[Policy | None, Task]:
             f"{name} is a robot's model, and her view needs a task for it. Write one with "
             f"`her new push --model {shlex.quote(name)}`, and view the file that it makes."
         )
-    if read_about(path) and not policy_file(path).exists():
+    if (path / "about.json").is_file() and not policy_file(path).exists():
         Communicator().note(f"{name} has saved no policy yet. Waiting for its first evaluation; Ctrl-C ends the wait.")
         while not policy_file(path).exists():
             time.sleep(0.2)

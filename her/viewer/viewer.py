@@ -23,7 +23,8 @@ from her.viewer.simulation import is_free
 TICK = 0.04  # seconds between two pictures
 _REST = 0.8  # seconds for which an episode's last step stays in view
 _MOST_TRIED = 200  # episodes, in one search for a failure
-_CHART_SECONDS = 0.5  # between two drawings of the charts, while the episode plays
+_PANEL_SECONDS = 0.3  # between its changes while an episode plays, since each costs the browser time
+_VERDICTS = {True: "Success", False: "Not at the goal", None: "No verdict in this step"}
 
 
 class Viewer:
@@ -39,7 +40,8 @@ class Viewer:
         self._critic: Any = None
         self._values = np.zeros(0)
         self._charted: Any = None  # the frame up to which there are values
-        self._charts_due = self._owed = 0.0  # a time, and the seconds that are yet to be played
+        self._panel_due = self._values_due = 0.0
+        self._owed = 0.0  # the seconds that are yet to be played
         self.time = 0  # the step that is shown
         self.server = server = private_server(port)
         self.picture = Picture(server, self.play, self._dragged)
@@ -161,23 +163,23 @@ class Viewer:
         if self._tried is not None:
             panel.status.show("Looking for a failure", f"{self._tried} episodes have succeeded.")
             return
-        route = self._route()
         with self.server.atomic():
-            self.picture.show(frame, route)
+            self.picture.show(frame, self._route())
             self.picture.names.visible = panel.names.value
+        now, still = time.monotonic(), panel.paused.value or self._at_end
+        if still or now > self._panel_due:
+            self._panel_due = now + _PANEL_SECONDS
             panel.time.max = play.limit
             if panel.time.value != self.time:
                 panel.time.value = self.time
-        verdict = {True: "Success", False: "Not at the goal", None: "No verdict in this step"}[frame.at_goal]
-        panel.status.show(verdict, f"Episode {play.number}, step {self.time}." + " The end." * self._at_end, self._note)
-        if panel.paused.value or self._at_end or time.monotonic() > self._charts_due:
-            began = time.monotonic()
+            where = f"Episode {play.number}, step {self.time}." + " The end." * self._at_end
+            panel.status.show(_VERDICTS[frame.at_goal], where, self._note)
+            roles = [mark.role for mark in frame.marks] + ["start"] * bool(self.picture.objects)
+            panel.show_legend(roles, self._hints())
             self._show_run()
-            self._show_values()
-            panel.show_legend(
-                [mark.role for mark in frame.marks] + ["start"] * bool(self.picture.objects), self._hints()
-            )
-            self._charts_due = time.monotonic() + max(_CHART_SECONDS, 10 * (time.monotonic() - began))
+            if still or now > self._values_due:
+                self._show_values()
+                self._values_due = now + 10 * (time.monotonic() - now)  # a long episode's take a while
 
     def _route(self) -> np.ndarray | None:
         """From the object through the policy's waypoints to the goal, where the goal begins with a position."""
