@@ -322,6 +322,16 @@ def test_a_new_policy_plays_from_the_next_episode_and_a_damaged_one_does_not(vie
     assert "truncated" in said(viewer.panel.title)
 
 
+def test_a_geom_that_a_reset_paints_is_drawn_again(view):
+    viewer = view("mujoco_tasks:Brick-v0")
+    (brick,) = viewer.picture.objects
+    before = viewer.picture._bodies[brick].glb_data
+    viewer.play.data.model.geom_rgba[-1] = 0, 0, 1, 1
+    viewer.use("button", "Reset")
+    viewer.tick()
+    assert viewer.picture._bodies[brick].glb_data != before
+
+
 def test_a_detailed_mesh_is_thinned_and_keeps_its_size():
     ball = trimesh.creation.icosphere(6, 0.1)
     spec = mujoco.MjSpec()

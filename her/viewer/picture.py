@@ -31,34 +31,39 @@ class Picture:
         """`on_drag` takes a goal mark's name or an object's body, and viser's event, on viser's thread."""
         self._scene, self._play, self._on_drag = server.scene, play, on_drag
         self._nodes = (f"/{number}" for number in itertools.count())
-        self._appearance: bytes | None = None
+        self._appearance = appearance(play.data.model)
         self._bodies: dict[int, Any] = {}
         self._marks: dict[Any, list[Any]] = {}
         self._labels: dict[str, Any] = {}
         self._paths: dict[str, Any] = {}
         self.names = server.scene.add_frame("/names", show_axes=False)
-        self.objects: list[int] = []  # the bodies that can be dragged
-        self.camera: Any = None
         frame = play.frames[0]
         self._span = 20 * max(play.data.model.stat.extent, np.ptp(frame.positions, axis=0).max())
-        self.rebuild()
+        self._meshes = Meshes(play.data.model, play.subject.undrawn_bodies, self._span)
+        self.camera = self._framing(frame)
+        self._add_bodies()
         camera, first = self.camera, server.initial_camera
         first.look_at, first.position, first.fov = camera.target, camera.position, FIELD_OF_VIEW
         first.near, first.far = camera.distance / 100, 10 * self._span
         self._light(frame)
 
+    @property
+    def objects(self) -> list[int]:
+        """The bodies that can be dragged."""
+        bodies = self._play.data.model.jnt_bodyid[self._play.subject.movable_joints()]
+        return sorted(set(bodies.tolist()) & self._meshes.bodies.keys())
+
     def rebuild(self) -> None:
-        """Makes the bodies' meshes, if the model looks different from the last time."""
-        model, subject = self._play.data.model, self._play.subject
-        if self._appearance == (now := appearance(model)):
-            return
-        self._appearance = now
-        for node in itertools.chain(self._bodies.values(), *self._marks.values()):
-            node.remove()
-        self._meshes = Meshes(model, subject.undrawn_bodies, self._span)
-        self.objects = sorted(set(model.jnt_bodyid[subject.movable_joints()].tolist()) & self._meshes.bodies.keys())
-        self._bodies, self._marks = {}, {}
-        self.camera = self.camera or self._framing(self._play.frames[0])
+        """Makes the meshes again, if the model looks different from the last time."""
+        model = self._play.data.model
+        if self._appearance != (now := appearance(model)):
+            for node in itertools.chain(self._bodies.values(), *self._marks.values()):
+                node.remove()
+            self._appearance, self._bodies, self._marks = now, {}, {}
+            self._meshes = Meshes(model, self._play.subject.undrawn_bodies, self._span)
+            self._add_bodies()
+
+    def _add_bodies(self) -> None:
         for body, pieces in self._meshes.bodies.items():
             if body in self.objects:
                 self._bodies[body] = self._draggable(self._add(pieces + self._rim(body, COLOURS["start"])), body)
@@ -187,8 +192,8 @@ class Picture:
         """Without the pieces that lie inside another."""
         pieces = self._meshes.bodies[body]
         lows, highs = (np.array([end(one.corners, (0, 1)) for one in pieces]) for end in (np.min, np.max))
-        inside = ((lows[:, None] > lows) & (highs[:, None] < highs)).all(2).any(1)
-        return list(itertools.compress(pieces, ~inside))
+        inside: Any = ((lows[:, None] > lows) & (highs[:, None] < highs)).all(2)
+        return list(itertools.compress(pieces, ~inside.any(1)))
 
     def _lines(self, points: np.ndarray, colour: Any, pixels: float) -> Any:
         colour = tuple(round(255 * part) for part in colour[:3])
