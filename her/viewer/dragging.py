@@ -117,7 +117,7 @@ def goal_bounds(goal: Mark, marks: Sequence[Mark]) -> tuple[np.ndarray, np.ndarr
     )
 
 
-def object_bounds(place: np.ndarray, marks: Sequence[Mark]) -> tuple[np.ndarray, np.ndarray]:
+def object_bounds(place: Any, marks: Sequence[Mark]) -> tuple[np.ndarray, np.ndarray]:
     """An object stays among the regions, the containers and the goals, if there are any regions."""
     boxes = [mark for mark in marks if mark.role in ("start", "region", "container")]
     goals = [Mark(mark.name, mark.role, mark.position) for mark in marks if mark.role == "goal"]

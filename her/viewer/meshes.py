@@ -11,7 +11,7 @@ from PIL import Image
 
 Colour = tuple[float, ...]  # red, green, blue and opacity, from 0 to 1
 
-MOST_TRIANGLES = 40_000  # of a whole model, so that a browser with no GPU keeps up
+MOST_TRIANGLES = 40_000  # of a whole model, so that a browser with no GPU stays usable
 _FEW_TRIANGLES = 500  # a mesh with no more is left as it is
 _SHOWN_GROUPS = 3  # as in MuJoCo's own viewer
 _TEXTURE_SIDE = 256  # pixels at most, for each face
