@@ -71,7 +71,7 @@ def _joint_ghost(simulator: ArmSimulator, name: str, goal: np.ndarray) -> Mark:
 
 def _nearest_value(handle: Handle, place: np.ndarray) -> float:
     """Of its joint."""
-    values = np.linspace(*handle.limits, 200)
+    values = np.linspace(handle.limits[0], handle.limits[1], 200)
     return values[np.linalg.norm(handle.poses(values)[:, :3] - place, axis=1).argmin()]
 
 
