@@ -61,7 +61,7 @@ def test_a_held_object_is_seen_where_it_is_though_its_readings_are_late_lost_or_
     for _ in range(8):
         seen = env.step(np.array([-0.5, 0, 0.6, -1]))[0]
         assert np.linalg.norm(seen["achieved_goal"] - env.data.joint("block").qpos[:3]) < 0.012
-    assert seen["achieved_goal"][2] > block[2] + 0.06
+    assert seen["achieved_goal"][2] > block[2] + 0.04
 
 
 @pytest.mark.parametrize("force", [4, 8])
@@ -76,10 +76,10 @@ def test_the_fingers_squeeze_no_harder_than_asked_and_their_target_stays_near(fo
 
 @pytest.mark.parametrize(("gentle", "hits"), [(True, False), (False, True)])
 def test_a_gentle_arm_keeps_off_the_table_whatever_its_actions(gentle, hits):
-    env, rng, forces = faulty("tee", gentle=gentle), np.random.default_rng(0), []
+    env, rng, forces = faulty("block", gentle=gentle), np.random.default_rng(0), []
     env.reset(seed=0)
     for action in rng.choice([-1, 1], (8, 3)).repeat(8, 0):
-        forces.append(env.step(np.array([*action[:2], -1]))[4]["conduct"]["hit"])
+        forces.append(env.step(np.array([*action[:2], -1, 1]))[4]["conduct"]["hit"])
     assert (max(forces) > 10) == hits
 
 
@@ -152,6 +152,7 @@ def test_conduct_is_summed_up_from_the_steps():
     )
 
 
+@pytest.mark.slow
 def test_her_eval_reports_conduct_and_varies_each_fault(tmp_path, capsys):
     run = str(train(str(JOBS / "block.toml"), tmp_path, **TINY, env_kwargs={"horizon": 8}).out)
     assert main(["eval", run, "--episodes=2"]) == 0

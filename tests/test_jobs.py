@@ -2,7 +2,9 @@
 
 import functools
 import shutil
+import tomllib
 
+import helpers
 import mujoco
 import numpy as np
 import pytest
@@ -14,9 +16,16 @@ from scipy.spatial.transform import Rotation
 from small_arm import edited
 
 import her
+from her import aids
+from her.agents.hindsight.parts import Parts
+from her.aids.stages import StagedGoals
 from her.arms.model.convex import convex_pieces
+from her.cli import main
+from her.engine.comm import Communicator
+from her.envs.rollout import Episode
 from her.envs.task import Task
 from her.planners.carry import Carry
+from her.run.resolution import resolve
 
 JOBS = ROOT / "docs/examples/jobs"
 EXACT = dict.fromkeys(("delay", "lag", "noise", "dropout", "jumps", "bias", "joint_offset", "backlash"), 0)
@@ -48,7 +57,7 @@ def put(env, name, place, yaw=0.0, tilt=0.0):
 
 def wait(env, periods=8):
     """With the hand going up, out of the way. Returns the last step."""
-    action = np.eye(env.action_space.shape[0])[2]
+    action = np.eye(4)[2, : env.action_space.shape[0]]
     for _ in range(periods):
         step = env.step(action)
     mujoco.mj_forward(env.model, env.data)
@@ -77,10 +86,10 @@ def test_the_success_flag_agrees_with_a_judge_that_shares_no_code(name, spread, 
     env, rng, verdicts = example(name), np.random.default_rng(0), []
     for seed in range(14):
         goal = env.reset(seed=seed)[0]["desired_goal"]
-        wait(env, 3)
+        wait(env, 3 * (name != "tee") or 1)
         yaw = goal[3] + rng.uniform(-0.3, 0.3) if name == "tee" else rng.uniform(-3, 3)
         put(env, env.scene.layout.parts[0], [*goal[:2] + rng.uniform(-spread, spread, 2), height], yaw)
-        seen, reward, _, _, info = wait(env, 10)
+        seen, reward, _, _, info = wait(env, 3 if name == "tee" else 10)
         assert info["is_success"] == JUDGES[name](env.model, env.data, goal) == (reward == 0)
         assert reward == env.compute_reward(seen["achieved_goal"], seen["desired_goal"], info)
         verdicts.append(info["is_success"])
@@ -208,9 +217,10 @@ def test_touching_an_obstacle_fails_the_episode_and_going_over_it_does_not():
 
 
 def test_an_object_is_led_up_across_and_down():
-    planner, goal = Carry([0.1], 0.02, lets_go=True), np.array([[0.2, 0.1, 0.02, 0.05]] * 3)
-    places = np.array([[0.1, 0, 0.02, 0], [0.1, 0, 0.09, 0], [0.19, 0.1, 0.1, 0]])
-    assert planner.next_goals(np, places, goal).tolist() == [[0.1, 0, 0.1, 0], [0.2, 0.1, 0.1, 0], goal[0].tolist()]
+    planner, goal = Carry([0.1], 0.02, lets_go=True), np.array([[0.2, 0.1, 0.02, 0.05]] * 4)
+    places = np.array([[0.1, 0, 0.02, 0], [0.1, 0, 0.09, 0], [0.19, 0.1, 0.1, 0], [0.19, 0.1, 0.07, 0]])
+    expected = [[0.1, 0, 0.1, 0], [0.2, 0.1, 0.1, 0], [0.2, 0.1, 0.02, 0], [0.2, 0.1, 0.02, 0.05]]
+    assert planner.next_goals(np, places, goal).tolist() == expected
 
 
 def controlled(env, robot):
@@ -243,11 +253,10 @@ def test_a_job_trains_in_the_batched_simulator_and_acts_alike_everywhere(name, t
 def test_a_job_s_policy_is_exported_and_drawn(name, tmp_path):
     import onnxruntime
 
-    from her.cli import main
-
     run = train(str(JOBS / f"{name}.toml"), tmp_path / "run", **TINY, env_kwargs={"horizon": 10}).out
     assert main(["export", str(run), "--out", str(tmp_path / "policy.onnx")]) == 0
-    assert main(["render", str(run), "--episodes=1", "--size=64", "--out", str(tmp_path / "film.gif")]) == 0
+    helpers.run("render", run, "--episodes=1", "--size=64", "--out", tmp_path / "film.gif")
+    assert (tmp_path / "film.gif").read_bytes().startswith(b"GIF")
     session, policy = onnxruntime.InferenceSession(tmp_path / "policy.onnx"), her.load_policy(run)
     seen = example(name).reset(seed=0)[0]
     given = {key: values[None] for key, values in seen.items()} | {"memory": np.zeros((1, policy.memory_size))}
@@ -298,3 +307,76 @@ def test_bad_input_gets_one_line_before_training(name, changes, model, message, 
     with pytest.raises(her.InputError, match=message) as error:
         variant(name, *changes, model=model)
     assert "\n" not in str(error.value)
+
+
+def drafted(folder, *words):
+    out = folder / "new" / "task.toml"
+    assert (
+        main(
+            [
+                "new",
+                *(str(JOBS / word) if "." in word else word for word in words),
+                "--out",
+                str(out),
+                "--scene",
+                str(folder / "scene.xml"),
+            ]
+        )
+        == 0
+    )
+    return tomllib.loads(out.read_text()), her.make_env(out).unwrapped
+
+
+def test_her_new_opens_a_door_by_its_handle(tmp_path, capsys):
+    task, _ = drafted(tmp_path, "open", "--model", "door.xml")
+    assert task["joint"] == [{"name": "door", "handle": "knob", "start": [0, 0.15], "goal": [0, 1.5]}]
+    assert "A script moved the joint to its goal" in capsys.readouterr().out
+    assert main(["new", "open", "--model", str(JOBS / "arm.xml"), "--out", str(tmp_path / "none.toml")]) == 2
+    assert "open needs a drawer, a door or a lever" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("place --model arm.xml", {"inside": "bin"}),
+        ("place --model bin.xml --container bin --object bone.obj", {"inside": "bin", "name": "bone"}),
+        ("push --model arm.xml --pose --object tee.obj", {"goal_yaw": [-3.14, 3.14]}),
+        ("pick --model arm.xml --pose", {"goal_yaw": [-3.14, 3.14]}),
+    ],
+)
+def test_her_new_drafts_each_job_and_its_scene_behaves_as_in_training(words, expected, tmp_path):
+    task, env = drafted(tmp_path, *words.split())
+    assert task["object"][0].items() >= expected.items() and task["randomise"]["lag"] == [0, 3]
+    model = mujoco.MjModel.from_xml_path(str(tmp_path / "scene.xml"))
+    ends = []
+    for own in (model, env.model):
+        data = mujoco.MjData(own)
+        data.qpos, data.ctrl = model.key("start").qpos, 0.9 * model.key("start").ctrl
+        mujoco.mj_step(own, data, 60)
+        ends.append(data.qpos)
+    np.testing.assert_allclose(*ends, atol=1e-3)
+    for name in ("actuator_forcerange", "geom_solref", "body_mass"):
+        np.testing.assert_allclose(getattr(model, name), getattr(env.model, name), rtol=1e-3)
+
+
+def test_the_order_that_leaves_most_parts_placed_is_the_one_that_is_kept():
+    task = Task(str(JOBS / "tidy.toml"))
+    settings = resolve({}, task).algorithm
+    (aid,) = (
+        one
+        for one in Parts(settings, task, Communicator(), aids.turned_on(settings)).aids
+        if isinstance(one, StagedGoals)
+    )
+    seen = {key: values[None] for key, values in example("tidy").reset(seed=0)[0].items()}
+    tried = []
+    for _ in range(12):  # only the drawer can be moved, so only an order that begins with it gets anywhere
+        tried.append((planner := aid.policy_planner()).order)
+        aimed = planner.lead(np, seen, np.zeros((1, 1)))[0]["desired_goal"]
+        end = np.hstack([seen["achieved_goal"][:, :4], aimed[:, 4:]])
+        path = {
+            "achieved_goal": np.vstack([seen["achieved_goal"], end]),
+            "desired_goal": seen["desired_goal"].repeat(2, 0),
+        }
+        aid.observe([Episode(0, path, np.zeros((1, 4)), np.zeros(1), np.zeros(1), False, [])])
+    assert tried[0] == (0, 1) and 8 <= tried.count((1, 0)) < 11 and aid.order_scores.argmax() == 1

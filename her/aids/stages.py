@@ -4,6 +4,7 @@ A sample keeps its goal for one part only, so each is relabelled by itself. Its 
 and then let go, and that the others stay still.
 """
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
@@ -29,6 +30,7 @@ from her.goals.point import Point
 from her.inputs.input import Input
 from her.inputs.state import OtherParts
 from her.planners.stages import Stages
+from her.policies.goal_policy import GoalPolicy
 from her.replay.hindsight import Hindsight, Samples
 from her.settings.fields import setting
 
@@ -41,13 +43,14 @@ _STRAYING_COST = 0.5  # while it is far from the part
 _DISTURBING_COST = 2.0  # for each part_radius that another part moves
 _IDLE_WEIGHT = 0.05  # of a part that is at its goal and far from the effector
 _RECENT_EPISODES = 50
+_MOST_ORDERS, _TRIAL_EVERY, _RECENT_TRIALS = 24, 3, 4  # the last two are cycles
 _STAYING_STEPS = 5  # that a part must spend at its goal, for its episode to count
 _OF_PARTS: dict[str, Any] = {"measured": True, "needs": (idle_if(lambda own: not own.has_parts, "goal_parts is 1"),)}
 
 
 class StagedGoals(Aid):
     SWITCH = "has_parts"
-    SAVED = ("placed_share",)
+    SAVED = ("placed_share", "order_scores", "cycles")
 
     @dataclass(frozen=True)
     class Settings(Effector.Settings):
@@ -70,6 +73,9 @@ class StagedGoals(Aid):
             unset="off",
             kept=True,
             **_OF_PARTS,
+        )
+        try_orders: bool = setting(
+            False, "goal_parts: find by trying in which order to place them, and not by their heights", **_OF_PARTS
         )
 
         @property
@@ -126,14 +132,35 @@ class StagedGoals(Aid):
         carry = next((aid.planner for aid in setup.earlier if isinstance(aid, Carrying)), None)
         self.planner = Stages(setup.goal, radius, settings.effector_columns, clearance, carry)
         self.placed_share = 0.0  # of recent exploring episodes: those that placed a part
+        orders = itertools.permutations(range(setup.goal.parts))
+        self._orders = list(itertools.islice(orders, _MOST_ORDERS)) if settings.try_orders else [()]
+        self.order_scores = np.zeros(len(self._orders))  # the parts that recent episodes in each order left placed
+        self.cycles = 0
 
     def policy_planner(self) -> Stages:
-        return self.planner
+        return dataclasses.replace(self.planner, order=self._orders[self._trying()])
+
+    def finish(self, policy: GoalPolicy) -> GoalPolicy:
+        best = self._orders[self.order_scores.argmax()]
+        own = [dataclasses.replace(one, order=best) if isinstance(one, Stages) else one for one in policy.planners]
+        return dataclasses.replace(policy, planners=own)
 
     def observe(self, episodes: Sequence[Episode]) -> dict[str, float]:
-        for placed in itertools.chain(*self.setup.world.allgather(list(map(self._placed_one, episodes)))):
+        outcomes = list(itertools.chain(*self.setup.world.allgather(list(map(self._placed, episodes)))))
+        for placed, _ in outcomes:
             self.placed_share += (placed - self.placed_share) / _RECENT_EPISODES
+        if outcomes:
+            tried, score = self._trying(), np.mean([count for _, count in outcomes])
+            self.order_scores[tried] += (score - self.order_scores[tried]) / _RECENT_TRIALS
+            self.cycles += 1
         return {"placed_share": self.placed_share}
+
+    def _trying(self) -> int:
+        """The order of this cycle's episodes. Each gets its turn, and the best gets most."""
+        rounds, turn = divmod(self.cycles, _TRIAL_EVERY)
+        if not self.order_scores.any():
+            return self.cycles % len(self._orders)
+        return int(self.order_scores.argmax()) if turn else rounds % len(self._orders)
 
     def gives_up(self, moment: Moment) -> np.ndarray:
         """Once an object has been knocked far away, the rest of the episode would teach nothing."""
@@ -169,9 +196,11 @@ class StagedGoals(Aid):
         for rows in (samples.now, samples.after):
             rows[:, columns.desired] = planner.only(chosen, rows[:, columns.achieved], goals)
 
-    def _placed_one(self, episode: Episode) -> bool:
+    def _placed(self, episode: Episode) -> tuple[bool, int]:
+        """Whether it placed a part, and how many it left placed."""
         placed = self._distances(flat(episode, "achieved_goal"), flat(episode, "desired_goal")) <= self.planner.radius
-        return bool((placed & ~placed[0]).sum(0).max() >= _STAYING_STEPS or episode.success[-1] == 1)
+        placed &= ~placed[0]
+        return bool(placed.sum(0).max() >= _STAYING_STEPS or episode.success[-1] == 1), int(placed[-1].sum())
 
     def _distances(self, achieved: np.ndarray, goals: np.ndarray) -> np.ndarray:
         """[n, parts]."""

@@ -27,7 +27,10 @@ class Carry(Planner, stored_as="carry"):
         for part, height in enumerate(self.heights):
             here, there = (goals[:, part * size : (part + 1) * size] for goals in (achieved, desired))
             across = xp.where(here[:, 2:3] > height - near, there[:, :2], here[:, :2])
-            rest = [0 * there[:, 3:4], there[:, 4:]] if self.lets_go else [there[:, 3:]]
-            over = xp.concatenate([across, there[:, 2:3].clip(height), *rest], axis=1)
-            parts.append(xp.where(lengths(there[:, :2] - here[:, :2])[:, None] < near, there, over))
+            over = xp.concatenate([across, there[:, 2:3].clip(height)], axis=1)
+            arrived = lengths(there[:, :2] - here[:, :2])[:, None] < near
+            parts += [xp.where(arrived, there[:, :3], over), there[:, 3:]]
+            if self.lets_go:  # but not from a height
+                lowered = here[:, 2:3] < (there[:, 2:3] + self.radius).clip(height - self.radius)
+                parts[-1:] = [there[:, 3:4] * (arrived & lowered), there[:, 4:]]
         return xp.concatenate(parts, axis=1)

@@ -1,4 +1,4 @@
-"""Places the parts of a goal one at a time, the lowest first."""
+"""Places the parts of a goal one at a time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,6 +24,7 @@ class Stages(Planner, stored_as="stages"):
     effector: Sequence[int]  # columns of the observation, if they are known
     clearance: float  # an effector this far from a part has let it go
     carry: Carry | None = None  # which leads the chosen part. A fourth entry of a part is then no position.
+    order: Sequence[int] = ()  # of the parts, counted from 0; without it, the lowest goal comes first
 
     def plan(self, xp: Any, reading: Reading, memory: Any) -> tuple[Any, Any]:
         places, wanted = self.goal.split(reading.achieved), self.goal.split(reading.desired)
@@ -32,6 +33,8 @@ class Stages(Planner, stored_as="stages"):
         offsets, size = wanted - places, self.position_size
         heights = wanted[:, :, size - 1] * float(size == 3)
         below = (heights[:, None] < heights[:, :, None] - _LEVEL * self.radius).sum(2)
+        for place, part in enumerate(self.order):
+            below = xp.where(numbers == part + 1, place, below)
         near = self.gaps(reading.observation, places) < self.clearance
         held = (memory == numbers) & (near if size == self.goal.part_size else offsets[:, :, 3] > self.radius)
         due = (lengths(offsets[:, :, :size]) > self.radius) | held

@@ -72,7 +72,7 @@ class Controller:
         control = self._outside_episode(readings)
         targets = control.command(_ONLY, homeward(control, _ONLY), np.ones((1, 1)))
         self.reset()
-        self._waiting, self.at_home = control, is_home(control, control.measured_opening(readings))
+        self._waiting, self.at_home = control, is_home(control, control.fingers.opening(readings.gripper))
         return self._named(targets)
 
     def act(

@@ -9,26 +9,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from her.arms.drafting import scripts
-from her.arms.drafting.plan import LIFTS, Plan, fitting_size
+from her.arms.drafting.plan import LIFTS, Plan, fitting_size, motion
+from her.arms.drafting.request import Request
 from her.arms.drafting.rig import Rig
 from her.arms.drafting.writing import written
 from her.arms.model.anatomy import extent, free_bodies, solid_geoms
 from her.arms.model.mjcf import Mjcf
+from her.arms.task.props import with_meshes
 from her.arms.task.scene import Scene
-from her.arms.task.task_file import TaskFile
+from her.arms.task.task_file import DEFAULTS, TaskFile
 from her.errors import InputError
 
 _EPISODES, _NEEDED = 16, 12
+_JOBS = {
+    "reach": "reached its goal",
+    "push": "pushed one object to its goal",
+    "pick": "carried one object to its goal",
+    "stack": "stacked one object and let go",
+    "place": "put one object in and let go",
+    "open": "moved the joint to its goal",
+}
 _GAPS = (2.5, 2, 1.5)  # between the open fingers, in object sizes
 _SHIFTS = (-0.5, -0.25, 0, 0.25, 0.5)  # of the grasp point across the fingers, likewise
-
-
-class Request(NamedTuple):
-    kind: str
-    model: Path
-    effector: str | None = None
-    gripper: str | None = None
-    objects: int | None = None
 
 
 class Draft(NamedTuple):
@@ -38,32 +40,32 @@ class Draft(NamedTuple):
 
 def draft(request: Request, out: Path, progress: Callable[[str], None]) -> Draft:
     kind = request.kind
-    count = request.objects or {"reach": 0, "stack": 2}.get(kind, 1)
+    count = request.objects or {"reach": 0, "open": 0, "stack": 2}.get(kind, 1)
     progress(f"Reading {request.model} and measuring its arm.")
     rig = Rig(Mjcf.read(request.model), str(request.model), request.effector, request.gripper)
-    _require_hand(rig, kind)
-    plan, outcome = _proved(rig, kind, count, progress)
+    _require_hand(rig, motion(rig, kind))
+    plan, outcome = _proved(rig, request, count, progress)
     # A slow arm gets longer episodes.
     plan.horizon = max(plan.horizon, 25 * int(np.ceil(1.2 * np.median(outcome.periods[outcome.solved]) / 25)))
     table = plan.table(kind, count)
-    table["model"] = Path(os.path.relpath(request.model.resolve(), out.resolve().parent)).as_posix()
-    job = {"reach": "reached its goal", "push": "pushed one object to its goal"}.get(
-        kind, "carried one object to its goal"
-    )
-    proof = f"A script {job} in {outcome.solved.sum()} of {_EPISODES} episodes."
+    for own, key, path in ((table, "model", request.model), (next(iter(table["object"]), {}), "mesh", request.mesh)):
+        own |= {key: Path(os.path.relpath(path.resolve(), out.resolve().parent)).as_posix()} if path else {}
+    proof = f"A script {_JOBS[kind]} in {outcome.solved.sum()} of {_EPISODES} episodes."
+    proof += " It took no account of the yaw." * request.pose
     return Draft(written(kind, table, proof), [*_choices(plan, table), *rig.notes, proof])
 
 
-def _proved(rig: Rig, kind: str, count: int, progress: Callable[[str], None]) -> tuple[Plan, scripts.Outcome]:
+def _proved(rig: Rig, request: Request, count: int, progress: Callable[[str], None]) -> tuple[Plan, scripts.Outcome]:
     """The first plan that the script solves."""
     failures: list[scripts.Outcome] = []
-    for size, own, scale in _options(rig, kind, count):
-        things = f" for {', '.join(own)}" if own else f" for a box of {size:g} m" * bool(count)
+    kind = motion(rig, request.kind)
+    for size, own, scale in _options(rig, kind, 0 if request.mesh else count):
+        things = f" for {', '.join(own)}" if own else f" for a box of {size:g} m" * bool(count and not request.mesh)
         progress(f"Looking for a region{things}.")
         try:
-            plan = Plan(rig, kind, size, own, scale)
+            plan = Plan(rig, request, size, own, scale)
             # A script can allow for an arm that sags past the object's side, but a policy hardly learns to.
-            rig.require_following(plan.tour(), plan.offset, plan.size / 2)
+            rig.require_following(plan.tour(), plan.offset, plan.width / 2)
             if kind in LIFTS:
                 progress("Trying grasps.")
                 _search_grasp(plan)
@@ -132,19 +134,22 @@ def _moves_freely(model: Any, name: str, sides: np.ndarray) -> bool:
     return bool(inertia <= body.subtreemass[0] * sides @ sides and not model.dof_frictionloss[dofs].any())
 
 
-def _scene(plan: Plan, **changes: Any) -> Scene:
-    """With one object, since a script that can move one can move each."""
-    kind = "pick" if plan.kind in LIFTS else plan.kind
-    table = plan.table(kind, int(kind != "reach")) | {"arm_start": "ready"} | changes
-    return Scene(plan.rig.mjcf, TaskFile.checked(table, plan.rig.name))
+def _scene(plan: Plan, table: dict[str, Any]) -> Scene:
+    task = TaskFile.checked(table, plan.rig.name)
+    return Scene(with_meshes(plan.rig.mjcf, task.object, Path()), task)
 
 
 def _search_grasp(plan: Plan) -> None:
     """Takes the opening that lifts from the most places between the fingers, and the middle of those places."""
-    hand, size = plan.rig.hand, plan.size
-    openings = list(dict.fromkeys(round(hand.opening(gap * size), 2) for gap in _GAPS))
+    hand, size = plan.rig.hand, plan.width
+    gaps = _GAPS[-1:] if plan.joint else _GAPS  # a handle stands close to its drawer or its door
+    openings = list(dict.fromkeys(round(hand.opening(gap * size), 2) for gap in gaps))
     plan.opening = openings[0]
-    scene = _scene(plan, randomise={})
+    # Control that is not gentle comes down wherever it is told to, on an object that lies square to the fingers.
+    table = plan.table("pick", 1) | {"arm_start": "ready", "grip_force": 10, "randomise": {}}
+    (one,) = table["object"]
+    block = {"size": [size, size, plan.height], "mesh": None} if "mesh" in one else {}
+    scene = _scene(plan, table | {"object": [one | block | {"start_yaw": None, "goal_yaw": None}]})
     trials = np.array(list(itertools.product(openings, _SHIFTS)))
     script = scripts.Pick(scene, [0] * len(trials))
     axes = scene.anatomy.chain.linearised(np.array([scene.layout.ready]))[1][0]
@@ -158,10 +163,14 @@ def _search_grasp(plan: Plan) -> None:
 
 
 def _play(plan: Plan) -> scripts.Outcome:
-    scene, seeds = _scene(plan), list(range(_EPISODES))
+    """With one object that moves, since a script that can move one can move each."""
+    kind = plan.request.kind
+    table = DEFAULTS | plan.table(kind, {"reach": 0, "open": 0, "stack": 2}.get(kind, 1))
+    scene = _scene(plan, table | {"object": [one | {"goal_yaw": None} for one in table["object"]]})
     if plan.kind == "push":
-        return scripts.Push(scene, seeds, plan.rig.hand.tip(plan.size)[1]).play()
-    return (scripts.Reach if plan.kind == "reach" else scripts.Pick)(scene, seeds).play()
+        return scripts.Push(scene, list(range(_EPISODES)), plan.rig.hand.tip(plan.height)[1]).play()
+    script = {"reach": scripts.Reach, "pick": scripts.Pick, "open": scripts.Open}.get(kind, scripts.Place)
+    return script(scene, list(range(_EPISODES))).play()
 
 
 def _refusal(rig: Rig, kind: str, best: scripts.Outcome) -> str:
@@ -183,9 +192,8 @@ def _choices(plan: Plan, table: dict[str, Any]) -> list[str]:
         f"The region is x from {low[0]} to {high[0]} m, and y from {low[1]} to {high[1]} m.",
     ]
     choices += [f"A table is added, at a height of {table['table']:g} m."] if "table" in table else []
-    return choices + [
-        f"A box named {one['name']} is added, {one['size']:g} m wide."
-        if "size" in one
-        else f"The object is {one['name']}."
-        for one in table["object"]
-    ]
+    choices += [f"The joint {one['name']} is held at {one['handle']}." for one in table["joint"]]
+    for one in table["object"]:
+        added = f"A {one.get('shape', 'box')} named {one['name']} is added, {np.max(one.get('size', 0)):g} m wide."
+        choices.append(added if "size" in one else f"The object is {one['name']}.")
+    return choices

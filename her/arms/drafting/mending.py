@@ -18,6 +18,8 @@ _POSES = 40
 _SLOWEST, _FASTEST = 30, 80  # natural frequencies, in radians a second: within a period or two, and yet stable
 _SAG = 0.005  # radians or metres, that a servo gives way under its largest load
 _WRIST_SHARE = 0.1  # of the stiffest joint's gain. A wrist carries little weight, but it must push.
+# A servo that the model gives no force limit gets this many times its load, and enough to move this briskly.
+_SPARE, _ACCELERATION, _SPEED, _WRIST_FORCE = 3, 40, 2, 0.3
 _SQUEEZE = 20  # newtons
 _STRAY = 0.04  # radians, or shares of the reach; a model's own servo is kept if it stays this near to its target
 
@@ -107,11 +109,14 @@ def arm_servos(model: Any, rest: np.ndarray, joints: list[int], wanted: list[int
     dofs = model.jnt_dofadr[joints]
     inertia, load, damping = np.max(inertias, 0)[dofs], np.max(loads, 0)[dofs], model.dof_damping[dofs]
     gains = np.max([inertia * _SLOWEST**2, load / _SAG, damping * _SLOWEST / 2], 0)
+    needs = _SPARE * load + _ACCELERATION * inertia + _SPEED * damping + _SPARE * model.dof_frictionloss[dofs]
     entries = []
     for index, joint in enumerate(joints):
         if joint in wanted:
             alike = model.jnt_type[joints] == model.jnt_type[joint]
             force = force_limit(model, joint)
+            if np.isinf(force):  # it would push through anything
+                force = float(f"{max(needs[index], _WRIST_FORCE * needs[alike].max()):.2g}")
             kp = min(max(gains[index], _WRIST_SHARE * gains[alike].max()), force / _SAG)
             own = model.dof_armature[dofs[index]]
             armature = max(own, _rotor(model, kp))

@@ -1,4 +1,4 @@
-"""Scripts that reach, push and grasp. They have the actions and the observations of a policy, and nothing more."""
+"""Scripts for each job. They have the actions and the observations of a policy, and nothing more."""
 
 import collections
 from typing import NamedTuple
@@ -9,9 +9,11 @@ from her.arms.drafting.parts import carried
 from her.arms.model.kinematics import shortened
 from her.arms.task.scene import Scene
 from her.arms.task.simulator import ArmSimulator
+from her.planners.carry import Carry
 
 _UP = np.array([0, 0, 1.0])
 _WAIT = 4  # periods in which a script learns how far the arm sags
+_GAIN = 0.6  # of the way to its aim, in a period; smoothed targets would overshoot with more
 _STAY = 3  # periods for which a success must last
 
 
@@ -29,7 +31,7 @@ class Reach:
         self.simulator = ArmSimulator(scene, self.count)
         self.seen = self.simulator.reset(seeds)
         self.grip = np.ones(self.count)
-        self.goal = self.simulator.goals
+        self.goal = self.simulator.goals[:, :3]
         self._arm, self._hand = (
             carried(scene.model, [scene.model.jnt_bodyid[scene.anatomy.joints[end]]]) for end in (0, -1)
         )
@@ -37,19 +39,19 @@ class Reach:
     def aims(self) -> np.ndarray:
         return self.goal
 
-    def play(self, seconds: float = 7.5) -> Outcome:
+    def play(self, seconds: float = 10) -> Outcome:
         control, rows = self.simulator.control, np.arange(self.count)
-        self.object = self.seen["achieved_goal"].copy()
+        self.object = self.seen["achieved_goal"][:, :3].copy()
         streak, periods = np.zeros((2, self.count), int)
         hits: list[set[tuple[str, ...]]] = [set() for _ in rows]
         for period in range(round(seconds / self.scene.task.period)):
             self.effector = self.seen["observation"][:, :3]
-            self.object += 0.6 * (self.seen["achieved_goal"] - self.object)  # which smooths the tracker's noise
+            self.object += 0.6 * (self.seen["achieved_goal"][:, :3] - self.object)  # which smooths the tracker's noise
             commanded = control.chain.positions(control.commanded)
             if period <= _WAIT:
                 sag = commanded - self.effector
             self.target = commanded - sag
-            moves = (self.aims() - self.target) / control.effector_step if period >= _WAIT else 0 * commanded
+            moves = _GAIN * (self.aims() - self.target) / control.effector_step if period >= _WAIT else 0 * commanded
             actions = np.column_stack([shortened(moves, 1), self.grip])[:, : control.action_size]
             step = self.simulator.step(actions[rows], rows)
             for key, values in step.observations.items():
@@ -89,37 +91,76 @@ class Push(Reach):
         low, high = np.array(self.scene.layout.workspace)
         behind = (self.object * flat + self.goal * _UP - self._clear * way).clip(low, high)
         there = np.linalg.norm((self.effector - behind) * flat, axis=1) < 0.3 * size
-        self._pushing = (self._pushing | (there & (height < 0.3 * size))) & (aside < 0.7 * back[:, 0] + 0.1 * size)
+        self._pushing = (self._pushing | (there & (height < 0.3 * self.scene.height))) & (
+            aside < 0.7 * back[:, 0] + 0.1 * size
+        )
         ahead = np.minimum(0.6 * left, 0.8 * size) * (left > 0.4 * self.scene.task.tolerance)
         pushed = self.object * flat + self.goal * _UP - (back - ahead) * way
-        blocked = (back[:, 0] < 0.8 * self._clear) & (height < size)
-        over = np.where(blocked[:, None], self.target, behind) * flat + (self.goal + 1.4 * size) * _UP
+        blocked = (back[:, 0] < 0.8 * self._clear) & (height < self.scene.height)
+        over = np.where(blocked[:, None], self.target, behind) * flat + (self.goal + 1.4 * self.scene.height) * _UP
         return np.where(self._pushing[:, None], pushed, np.where(there[:, None], behind, over))
 
 
 class Pick(Reach):
     """Goes over the object, comes down, closes, lifts it and carries it."""
 
-    _LONGEST = np.array([2, 1, 0.5, 0.3, np.inf])  # seconds of each of those
+    _LONGEST = np.array([2, 2, 0.6, 0.3, np.inf])  # seconds of each of those
+    _RISE = 0.7  # sizes
 
     def __init__(self, scene: Scene, seeds: list[int]) -> None:
         super().__init__(scene, seeds)
         self.shifts = np.zeros((self.count, 3))  # from the effector to where the object is to be
         self.openings = np.ones(self.count)
         self._phase, self._spent = np.zeros((2, self.count), int)
-        self._place = self.seen["achieved_goal"].copy()
+        self._place = self.seen["achieved_goal"][:, :3].copy()
 
     def aims(self) -> np.ndarray:
-        phase, size = self._phase, self.size
+        phase, size = self._phase, self.scene.height
         self._place += 0.3 * (self.object - self._place) * (phase == 0)[:, None]
         grasp = self._place - self.shifts
-        carry = self.goal + (self.effector - self.object).clip(-size, size)
-        aims = np.stack([grasp + 1.5 * size * _UP, grasp, grasp, grasp + 0.7 * size * _UP, carry])[
+        carry = self.carried() + (self.effector - self.object).clip(-size, size)
+        aims = np.stack([grasp + 1.5 * size * _UP, grasp, grasp, grasp + self._RISE * size * _UP, carry])[
             phase, np.arange(self.count)
         ]
-        there = (np.linalg.norm(aims - self.effector, axis=1) < 0.15 * size) & (phase < 2)
+        there = (np.linalg.norm(aims - self.effector, axis=1) < 0.2 * size) & (phase < 2)
         self._spent += 1
         done = there | (self._spent * self.scene.task.period >= self._LONGEST[phase])
         self._phase, self._spent = phase + done, self._spent * ~done
         self.grip = np.where(self._phase < 2, 2 * self.openings - 1, -1)
         return aims
+
+    def carried(self) -> np.ndarray:
+        """Where the object that it holds is to go next."""
+        return self.goal
+
+
+class Place(Pick):
+    """Picks the object, takes it over its seat and down, lets go, and draws back."""
+
+    def __init__(self, scene: Scene, seeds: list[int]) -> None:
+        super().__init__(scene, seeds)
+        self._planner = Carry(list(scene.carry_heights.values()), 0.4 * scene.task.tolerance, lets_go=False)
+        self._seat, self._down = self.seen["desired_goal"][:, :3].copy(), np.zeros(self.count, int)
+
+    def carried(self) -> np.ndarray:
+        self._seat += 0.3 * (self.seen["desired_goal"][:, :3] - self._seat)
+        return self._planner.next_goals(np, self.object, self._seat)
+
+    def aims(self) -> np.ndarray:
+        aims = super().aims()
+        self._down += (self._down > 0) | (np.linalg.norm(self.object - self._seat, axis=1) < 0.3 * self.scene.height)
+        self.grip = np.where(self._down > 2, 1, self.grip)
+        return np.where((self._down > 2)[:, None], self.target + self.size * _UP * (self._down > 8)[:, None], aims)
+
+
+class Open(Pick):
+    """Grips the handle, and leads it along its way."""
+
+    _RISE = 0
+
+    def carried(self) -> np.ndarray:
+        (handle,) = self.scene.layout.handles.values()
+        way = handle.poses(np.linspace(*handle.limits, 200))[:, :3]
+        here, there = (np.linalg.norm(way - own[:, None], axis=2).argmin(1) for own in (self.object, self.goal))
+        ahead = int(np.ceil(0.5 * self.size / np.linalg.norm(way[1] - way[0])))
+        return way[here + (there - here).clip(-ahead, ahead)]

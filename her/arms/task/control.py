@@ -6,22 +6,18 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from her.arms.model.kinematics import Chain, shortened
+from her.arms.task.approach import Descent, level_moves
+from her.arms.task.fingers import Fingers
 from her.arms.task.goals import Goals, turned, yaws
 from her.arms.task.layout import Layout
 from her.arms.task.tracks import Tracks
 from her.arms.task.wrist import meeting_turns
 
 _LEAD_PERIODS = 5  # how far the targets may run ahead of the joints, so that a blocked arm does not push ever harder
-_GRIPPER_PERIODS = 3  # from open to closed
 _SMOOTHING = 0.5  # the share of its last move that a gentle target keeps
-_CAREFUL_SIZES, _CAREFUL_PACE = 4, 0.35  # within this many of an object's sizes it slows, to this share of its speed
-_OVER, _OPEN = 0.3, 0.5  # the effector's distance from an object's middle, in widths, and the gripper's opening
 _LANDING = 0.5  # the share of the way down to the floor that it may go in a period
 _WRIST_SHARE = 0.7  # of a joint's speed, which leaves some for keeping the hand's yaw as the arm swings
 _WRIST_GAIN = 0.5  # the share of its turn that it makes in a period, which smooths a tracker's noise
-_SQUARE = 0.15  # radians
-_PRESSING, _STALLED = 0.05, 0.025  # shares of the gripper's travel: its target's lead, and its move in a period
-_STALL_SECONDS = 0.15  # longer than a servo takes to answer
 SURE = 4  # periods right at the goal, or more near its edge, after which the goal counts as met
 
 
@@ -39,32 +35,29 @@ class Control:
     def __init__(self, layout: Layout, width: int) -> None:
         self.layout = layout
         self.chain = Chain(layout.chain, layout.limits)
-        self.goals, self.tracks = Goals(layout), Tracks(layout, width)
+        self.goals, self.tracks, self.fingers = Goals(layout), Tracks(layout, width), Fingers(layout, width)
         self._moves = len(layout.joints) if layout.by_joints else 3
         self._turns = bool(layout.wrist and layout.symmetry)  # an action turns what the hand holds
-        self.action_size = self._moves + self._turns + bool(layout.gripper)
+        self._level = self.in_own_frame and layout.floor is not None  # it then needs no action for its height
+        self.action_size = self._moves - self._level + self._turns + bool(layout.gripper)
         self.actuators = [*layout.actuators, *(layout.gripper.ends if layout.gripper else [])]
         self.joint_step = layout.joint_speed * layout.period  # the most that a joint's target moves at a time
         self.effector_step = layout.speed * layout.period  # likewise for the effector, along each axis
         self.lead = _LEAD_PERIODS * self.joint_step
-        self._ready, self._hand = np.array(layout.ready), np.transpose(layout.hand)
+        self._ready, self._hand = np.array(layout.ready), np.transpose(layout.hand or [[0, 0, 0, 0]])
         self._directions = self.chain.held(self._ready)
         self.measured, self.commanded = np.zeros((2, width, len(layout.joints)))  # the joints' latest positions
         self.places = np.zeros((width, 1 + len(layout.things), 3))  # of the effector and the things
         self._move = np.zeros((width, self._moves))  # the latest, in an action's units
         self._yaw, self._askew = np.zeros((2, width))  # of the wrist's target, and the turn that it should still make
-        # The gripper's openings, from 0 to 1: as asked for, as measured, and the least that it may be sent.
-        self._opening, self._measured, self._least = np.zeros((3, width, 1))
-        self._pressed = np.zeros((width, 1))  # seconds for which it has been asked to close further
-        self.gripping = np.zeros(width, bool)
         self._sure = np.zeros(width)  # that the goal is met
         self.done, self.still = np.zeros((2, width), bool)  # it is, and the targets stay as they are
 
     def copy(self) -> Self:
         """One that goes on from here without changing this one."""
         other = copy.copy(self)
-        other.tracks = copy.copy(self.tracks)
-        for own in (vars(other), vars(other.tracks)):
+        other.tracks, other.fingers = copy.copy(self.tracks), copy.copy(self.fingers)
+        for own in (vars(other), vars(other.tracks), vars(other.fingers)):
             own.update({name: value.copy() for name, value in own.items() if isinstance(value, np.ndarray)})
         return other
 
@@ -74,19 +67,10 @@ class Control:
         self.measured[rows] = readings.joints
         self.places[rows, 0] = self.chain.positions(readings.joints)
         self.set_up(rows, readings.objects)
-        for state in (
-            self._move,
-            self._yaw,
-            self._least,
-            self._pressed,
-            self.gripping,
-            self._sure,
-            self.done,
-            self.still,
-        ):
+        for state in (self._move, self._yaw, self._sure, self.done, self.still):
             state[rows] = 0
         if self.layout.gripper:
-            self._opening[rows] = self.measured_opening(readings).clip(0, 1)
+            self.fingers.begin(rows, readings.gripper)
 
     def set_up(self, rows: np.ndarray, poses: np.ndarray) -> None:
         """Takes the objects to be at these poses, and at rest."""
@@ -98,8 +82,8 @@ class Control:
         layout, count, last = self.layout, len(rows), self.places[rows]
         effector = self.chain.positions(readings.joints)
         if layout.gripper and layout.gentle:
-            self._feel(rows, self.measured_opening(readings))
-        self.tracks.update(rows, readings.objects, last[:, 0], effector - last[:, 0], self.gripping[rows])
+            self.fingers.feel(rows, readings.gripper)
+        self.tracks.update(rows, readings.objects, last[:, 0], effector - last[:, 0], self.fingers.gripping[rows])
         poses = self.tracks.poses[rows]
         places = np.concatenate([effector[:, None], poses[:, :, :3]], 1)
         targets = self.commanded[rows]
@@ -111,9 +95,9 @@ class Control:
         if layout.by_joints:
             parts += [readings.joints, targets - readings.joints]
         if layout.gripper:
-            parts += [self.measured_opening(readings), self._opening[rows]]
+            parts += [self.fingers.opening(readings.gripper), self.fingers.asked[rows]]
         if layout.gentle:
-            parts += [move] + [self.gripping[rows]] * bool(layout.gripper)
+            parts += [move] + [self.fingers.gripping[rows]] * bool(layout.gripper)
         if layout.wrist:
             self._askew[rows] = meeting_turns(layout, self._yaw[rows], poses, effector)
             parts += [np.cos(self._yaw[rows]), np.sin(self._yaw[rows]), self._askew[rows]]
@@ -135,7 +119,7 @@ class Control:
         self._sure[rows] = sure = (self._sure[rows] + margins).clip(0, SURE) * ~lost
         self.done[rows] = (sure == SURE) | (self.done[rows] & (sure > SURE / 2))
         if self.layout.gentle:
-            self.still[rows] |= self.done[rows] | (self.out_of_reach(poses[:, :, :3]) & ~self.gripping[rows])
+            self.still[rows] |= self.done[rows] | (self.out_of_reach(poses[:, :, :3]) & ~self.fingers.gripping[rows])
         return goals
 
     def out_of_reach(self, places: np.ndarray) -> np.ndarray:
@@ -171,22 +155,34 @@ class Control:
         layout, chain, most = self.layout, self.chain, self.joint_step
         actions, going = actions.clip(-1, 1), ~self.still[rows, None]
         joints = before = self.commanded[rows]
-        move = actions[:, : self._moves]
+        move, empty, waits = actions[:, : self._moves], ~self.fingers.gripping[rows], np.zeros(len(rows), bool)
+        point, axes, _ = chain.linearised(before)
+        lowest = point[:, 2] + (axes[:, 2] @ self._hand[:3] - self._hand[3]).min(1)
+        if self._level:
+            move = level_moves(layout, actions, self.places[rows], lowest - layout.floor)
         if layout.gentle:
-            move = move * self._pace(rows)
             move = self._move[rows] = going * (move + _SMOOTHING * (self._move[rows] - move))
         if layout.by_joints:
             joints = (before + most * move).clip(chain.low, chain.high)
-        point, axes, _ = chain.linearised(before)
         wanted = point + (chain.positions(joints) - point if layout.by_joints else self.effector_step * move)
         if layout.floor is not None:
-            lowest = point[:, 2] + (axes[:, 2] @ self._hand[:3] - self._hand[3]).min(1)
-            wanted[:, 2] = np.maximum(
-                wanted[:, 2], point[:, 2] - _LANDING * (lowest - self._floor(rows, wanted, lowest))
-            )
+            floor = np.full(len(rows), layout.floor)
+            if layout.grasps:
+                descent = Descent(layout, self.places[rows, 1:], lowest)
+                # A hand that left before its fingers had closed would get only a corner of the object.
+                waits = self.fingers.closing(rows) & descent.is_around(point)
+                wanted[waits, :2], wanted[waits, 2] = point[waits, :2], np.minimum(wanted, point)[waits, 2]
+                floor = np.where(
+                    empty & ~waits, descent.floor(wanted, self.fingers.asked[rows], self._askew[rows]), floor
+                )
+            wanted[:, 2] = np.maximum(wanted[:, 2], point[:, 2] - _LANDING * (lowest - floor))
+        if layout.keep_out:
+            *base, radius = layout.keep_out
+            away = np.linalg.norm(wanted[:, :2] - base, axis=1, keepdims=True)
+            wanted[:, :2] = base + (wanted[:, :2] - base) * np.maximum(radius / away.clip(1e-9), 1)
         wanted = self.next_point(point, wanted)
         if not layout.by_joints:
-            joints = chain.step_to(joints, wanted, self._turned(rows, actions), self._ready, most)
+            joints = chain.step_to(joints, wanted, self._turned(rows, actions, waits), self._ready, most)
         return np.where(going, self.limited(rows, point, chain.step_to(joints, wanted, most=most)), before)
 
     def next_point(self, point: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -210,57 +206,14 @@ class Control:
         targets = joints * layout.ratios
         if not layout.gripper:
             return targets
-        change = (actions[:, -1:].clip(-1, 1) + 1) / 2 - self._opening[rows]
-        self._opening[rows] += change.clip(-1 / _GRIPPER_PERIODS, 1 / _GRIPPER_PERIODS) * ~self.still[rows, None]
-        closed, opened = np.array([*layout.gripper.ends.values()]).T
-        return np.concatenate([targets, closed + (opened - closed) * self._opening[rows].clip(self._least[rows], 1)], 1)
+        return np.concatenate([targets, self.fingers.targets(rows, actions[:, -1], self.still[rows])], 1)
 
-    def _floor(self, rows: np.ndarray, wanted: np.ndarray, lowest: np.ndarray) -> np.ndarray | float:
-        """[n]: the height that the hand stays above. It comes down only when open, over an object and square to it."""
-        layout = self.layout
-        assert layout.floor is not None
-        if not layout.grasps:
-            return layout.floor
-        (widths, tops), places = np.transpose(layout.grasps), self.places[rows, 1:]
-        clear = (places[:, : len(tops), 2] + tops).max(1).clip(layout.floor)
-        own = [layout.things.index(name) for name in layout.parts]
-        widths = np.append(widths, layout.sizes[len(widths) :])[own]
-        aside = (np.linalg.norm(places[:, own, :2] - wanted[:, None, :2], axis=2) / widths).min(1)
-        floor = layout.floor + (clear - layout.floor) * (
-            np.maximum(aside / _OVER, np.abs(self._askew[rows]) / _SQUARE) - 1
-        ).clip(0, 1)
-        floor = np.where(self._opening[rows, 0] < _OPEN, np.maximum(floor, np.minimum(lowest, clear)), floor)
-        return np.where(self.gripping[rows], layout.floor, floor)
-
-    def _pace(self, rows: np.ndarray) -> np.ndarray | float:
-        """[n, 1]: an empty hand slows down near an object, since it would learn too late of having knocked it away."""
-        if self.layout.grasps or not self.layout.things:
-            return 1
-        gaps = np.linalg.norm(self.places[rows, 1:] - self.places[rows, :1], axis=2) / self.layout.sizes
-        return np.where(self.gripping[rows], 1, (gaps.min(1) / _CAREFUL_SIZES).clip(_CAREFUL_PACE, 1))[:, None]
-
-    def _turned(self, rows: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _turned(self, rows: np.ndarray, actions: np.ndarray, waits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The `directions` for the effector. An empty hand turns to meet an object, and an action turns a held one."""
         if not (wrist := self.layout.wrist):
             return self._directions
         most, yaw = _WRIST_SHARE * self.joint_step, self._yaw[rows]
         meeting = _WRIST_GAIN * self._askew[rows]
-        turn = np.where(self.gripping[rows], most * actions[:, 3] * self._turns, meeting.clip(-most, most))
-        self._yaw[rows] = yaw = (yaw + turn * ~self.still[rows]).clip(*wrist.limits)
+        turn = np.where(self.fingers.gripping[rows], most * actions[:, 3] * self._turns, meeting.clip(-most, most))
+        self._yaw[rows] = yaw = (yaw + turn * ~(self.still[rows] | waits)).clip(*wrist.limits)
         return self._directions[0], turned(self._directions[1], yaw[:, None])
-
-    def _feel(self, rows: np.ndarray, opening: np.ndarray) -> None:
-        """Fingers that have stalled on their way shut grip something. Their target then stays near, to spare it."""
-        assert self.layout.gripper
-        pressed = self._pressed[rows] = (self._pressed[rows] + self.layout.period) * (
-            opening - self._opening[rows] > _PRESSING
-        )
-        gripping = (pressed > _STALL_SECONDS - 1e-9) & (self._measured[rows] - opening < _STALLED)
-        least = np.minimum(
-            opening - self.layout.gripper.squeeze, np.where(self.gripping[rows, None], self._least[rows], 1)
-        )
-        self._least[rows], self.gripping[rows], self._measured[rows] = gripping * least.clip(0), gripping[:, 0], opening
-
-    def measured_opening(self, readings: Readings) -> np.ndarray:
-        closed, opened = self.layout.gripper.positions if self.layout.gripper else (0, 1)
-        return (readings.gripper - closed) / (opened - closed)

@@ -80,7 +80,7 @@ class ArmEnv(gym.Env):
         self.file = TaskFile.read(file)
         task, model, new = _changed(file, self.file, changes)
         try:
-            xml, assets = with_meshes(Mjcf.read(model), task, file.parent)
+            xml, assets = with_meshes(Mjcf.read(model), task.object, file.parent)
             # Each environment has a model of its own, since stepping writes to it and users edit it.
             self.scene = copy.deepcopy(_checked_scene(task, xml, tuple(assets.items()), new))
         except InputError as error:

@@ -1,5 +1,6 @@
-"""Measures a task's hand, for gentle control: what must stay off the table, how it squeezes, and how it turns."""
+"""Measures a task's hand, for gentle control: where it may not go, how it squeezes, and how it turns."""
 
+import copy
 import dataclasses
 from typing import Any
 
@@ -16,6 +17,7 @@ from her.arms.task.layout import Gripper, Wrist
 _DIRECTIONS = 150
 _LEVERAGE = 1.25  # an object sits behind the fingertips, where a hinged jaw presses harder
 _LEAST_SQUEEZE = 0.15  # of the travel; with less, a servo's play would drop the object
+_ELBOW_ROOM = 0.05  # of the reach, for a hand that is turned or that overshoots
 _YAWS = np.arange(-12, 13) * np.pi / 16
 _FOLLOWS = np.cos(0.15)
 
@@ -31,6 +33,7 @@ class HandShape:
         if gripper:
             bench = Bench(model, geoms, positions, gripper.ends)
             states = [bench.moved(targets) for targets in zip(*gripper.ends.values(), strict=True)]
+        self._open = states[-1]
         self._states = [self._local(data, geoms) for data in states]  # closed, and open
         self._axes = anatomy.chain.linearised(self._ready[None])[1][0]
 
@@ -75,6 +78,28 @@ class HandShape:
             limits.append(reached)
         x, y, _ = self._axes @ self._across(depth)
         return Wrist(limits, float(np.arctan2(y, x)), grips) if np.ptp(limits) > 1.5 else None
+
+    def keep_out(self, places: np.ndarray) -> list[float]:
+        """The upright cylinder around the base in which the hand would hit the arm. It holds none of these places."""
+        anatomy, chain, model = self._anatomy, self._anatomy.chain, self._anatomy.model
+        data, base, directions = copy.copy(self._open), anatomy.base[:2], chain.held(self._ready)
+        own = model.body_rootid[model.geom_bodyid] == model.body_rootid[anatomy.hand]
+        in_hand = np.isin(np.arange(model.ngeom), solid_geoms(model, anatomy.hand))
+        (home,), radius = chain.positions(self._ready[None]), 0.0
+        for height in (places[:, 2].min(), home[2], places[:, 2].max()):
+            joints = self._ready[None]
+            for place in np.linspace(home[:2], base, 25):
+                data.qpos[anatomy.addresses] = joints = chain.solve(
+                    joints, np.append(place, height), directions, steps=4
+                )
+                mujoco.mj_kinematics(model, data)
+                mujoco.mj_collision(model, data)
+                pairs = data.contact.geom
+                if (in_hand[pairs] & (own & ~in_hand)[pairs[:, ::-1]]).any():
+                    radius = max(radius, float(np.linalg.norm(place - base)) + _ELBOW_ROOM * anatomy.reach)
+                    break
+        radius = min(radius, float(np.linalg.norm(places[:, :2] - base, axis=1).min()))
+        return [*base.tolist(), radius] if radius else []
 
     def _local(self, data: Any, geoms: np.ndarray) -> np.ndarray:
         anatomy = self._anatomy

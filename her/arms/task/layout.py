@@ -93,6 +93,7 @@ class Layout:
     wrist: Wrist | None = None
     hand: list[list[float]] = field(default_factory=list)  # balls (x, y, z, radius) around it, in the effector's frame
     floor: float | None = None  # the height that a gentle hand stays above
+    keep_out: list[float] = field(default_factory=list)  # (x, y, radius) of the base, where the arm would hit itself
     grasps: list[list[float]] = field(default_factory=list)  # where objects are lifted: each one's width, and its top
     # The rest serves only to check a robot's readings. What is not known is checked more loosely.
     opening: float | None = None  # the share of the gripper's travel that `gripper` spans

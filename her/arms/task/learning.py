@@ -25,6 +25,7 @@ def learner_settings(scene: Scene, control: Control, width: int) -> dict[str, An
     if scene.carry_heights:
         heights = [scene.carry_heights.get(name, layout.workspace[0][2] - 1) for name in layout.parts]
         values |= {"carry_heights": heights, "carry_radius": tolerance, "real_goal_share": 0.0, "relabel_k": 1.5}
+        values["action_penalty"] = 0.3  # at full tilt, a late arm circles over its seat
     if layout.symmetry:
         values |= {"goal_angle": [goals.size - 1], "angle_symmetry": layout.symmetry}
         values["angle_radius"] = tolerance / layout.angle_tolerance
@@ -32,11 +33,11 @@ def learner_settings(scene: Scene, control: Control, width: int) -> dict[str, An
         own = layout.things.index(layout.parts[0])
         hidden = np.concatenate([columns[:, :2].ravel(), columns[own, 6:]])
         values |= {"frame_actions": [0, 1], "frame_hidden": hidden.tolist(), "length_scale": size / 2}
-        values |= {"near_distance": min(size / 2, 4 * tolerance), "reach_distance": size}
+        values |= {"near_distance": min(size / 2, 4 * tolerance), "reach_distance": 0.4 * size}
     if len(layout.parts) > 1:
         parts = [layout.things.index(name) for name in layout.parts]
         values |= {"goal_parts": len(parts), "object_columns": columns[parts].ravel().tolist(), "length_scale": size}
-        values["part_radius"] = tolerance
+        values |= {"part_radius": tolerance, "try_orders": bool(layout.handles)}  # heights say nothing of a joint
         if "probe" in values:  # what the aid's own recipe has
             values |= {"learning_rate": 1e-3, "random_actions": 0.1, "moved_redraws": 2.0}
     return values

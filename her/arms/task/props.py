@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from her.formats import limits, storage
 _GEOM = mujoco.mjtGeom
 _DENSITY = 700  # of wood
 _COLOURS = [(0.85, 0.3, 0.2), (0.2, 0.5, 0.85), (0.3, 0.7, 0.3), (0.9, 0.75, 0.2)]
+_WALL = 0.03  # of a bin's longest edge
 _ROLLING = [1, 0.005, 0.0005]  # frictions; with MuJoCo's own, a ball never stops
 
 
@@ -26,9 +28,9 @@ def mesh_file(number: int, one: Object) -> str:
     return f"object-{number}{Path(one.mesh or '').suffix.lower()}"
 
 
-def with_meshes(mjcf: Mjcf, task: TaskFile, folder: Path) -> Mjcf:
+def with_meshes(mjcf: Mjcf, objects: Sequence[Object], folder: Path) -> Mjcf:
     meshes = {}
-    for number, one in enumerate(task.object):
+    for number, one in enumerate(objects):
         if one.mesh:
             path = folder / Path(one.mesh.replace("\\", "/")).expanduser()
             if path.suffix.lower() not in (".stl", ".obj"):
@@ -59,6 +61,9 @@ def add_props(spec: Any, task: TaskFile, assets: dict[str, bytes]) -> list[Any]:
         body = props.worldbody.add_body(pos=np.mean(one.start, 0))
         named += [(body, one.name), (body.add_freejoint(), "" if spec.joint(one.name) else one.name)]
         look = {"density": _DENSITY, "rgba": [*colour, 1]}
+        if one.size and one.shape == "bin":
+            geoms += [body.add_geom(type=_GEOM.mjGEOM_BOX, **own, **look) for own in _bin(np.array(one.size) / 2)]
+            continue
         if one.size:
             size = np.array(one.size)[[0, 2, 2] if one.shape == "cylinder" else [0, 1, 2]] / 2
             look |= {"condim": 6, "friction": _ROLLING} if one.shape == "sphere" else {}
@@ -76,10 +81,15 @@ def add_props(spec: Any, task: TaskFile, assets: dict[str, bytes]) -> list[Any]:
     return geoms
 
 
-def mesh_sides(path: Path) -> np.ndarray:
-    """The edges of the box around a mesh."""
-    content = storage.read_bytes(path, limits.MODEL_BYTES, "mesh")
-    return np.ptp(_measured(content, f"mesh{path.suffix.lower()}", str(path))[0], axis=0)
+def _bin(half: np.ndarray) -> Iterator[dict[str, np.ndarray]]:
+    """A floor and four walls."""
+    thickness = _WALL * half.max()
+    for way in np.vstack([-np.eye(3), np.eye(3)[:2]]):
+        yield {"size": np.where(way, thickness, half), "pos": way * (half - thickness)}
+
+
+def mesh_sides(content: bytes, file: str, name: str) -> np.ndarray:
+    return np.ptp(_measured(content, file, name)[0], axis=0)
 
 
 def set_masses(spec: Any, model: Any, task: TaskFile) -> bool:

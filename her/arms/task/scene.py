@@ -49,8 +49,9 @@ def _lowest_joint(anatomy: Anatomy, pose: np.ndarray) -> float:
 class Scene:
     def __init__(self, mjcf: Mjcf, task: TaskFile) -> None:
         self.mjcf = mjcf
-        built = build_model(mjcf, task)
-        self.model, keyframe, self.start_targets, self.start_activations, self.start, unnamed, _ = built
+        self.model, keyframe, self.start_targets, self.start_activations, self.start, unnamed, _ = build_model(
+            mjcf, task
+        )
         model = self.model
         self.task = task = with_carriers(task, model, self.start)
         self.anatomy = anatomy = Anatomy(model, task.effector, task.offset)
@@ -59,22 +60,20 @@ class Scene:
         self.bodies = [model.body(one.name).id for one in task.object]
         self.object_addresses = model.jnt_qposadr[model.body_jntadr[self.bodies]]
         self.things = things = Things(task, anatomy, self.start)
-        self.extents, self.size = things.extents, max(things.sizes, default=0)
+        self.extents = things.extents
         self._require_metres()
         things.find_seats()
         self.places = self._places()
-        heights = [float(np.ptp(box[:, 2])) for box in self.extents.values()] + things.sizes[len(self.bodies) :]
+        idle = [one.name for one in task.object if not (one.goal or one.seat)]
+        carriers = [name for name in idle if any(seat.carrier == name for seat in things.seats.values())]
+        # A container may be far larger than what the hand works on.
+        sides = [np.ptp(box, axis=0) for name, box in self.extents.items() if name not in carriers]
+        sides += [np.full(3, size) for size in things.sizes[len(self.bodies) :]]
+        heights, self.size = [float(own[2]) for own in sides], float(np.max(sides, initial=0))
         self.height = max(heights, default=0) if task.format_version > 1 else self.size
         self.carry_heights = self._carry_heights()
 
-        corners = np.concatenate(list(self.places.values()))
-        low, high = corners.min(0), corners.max(0)
-        above = (low + high) / 2
-        if things.sizes:
-            starts = np.concatenate([own for name, own in self.places.items() if name.endswith("start")])
-            above[2] = max([starts[:, 2].max() + 1.5 * self.height, *self.carry_heights.values()])
-            if task.avoid:  # the middle of the work may be in one
-                above[:2] = above[:2] if self.carry_heights else starts[:, :2].mean(0)
+        above = self._above()
         ready = self._ready(above, keyframe)
         self._require_reach(ready)
         if keyframe is None or task.arm_start != "keyframe":
@@ -83,16 +82,6 @@ class Scene:
             self.start[turns] = model.qpos0[turns]  # in which their extents were measured
         self.start_targets[anatomy.controls] = self.start[anatomy.addresses] * anatomy.ratios
 
-        # The effector may get behind an object and above a stack, but not far into the table.
-        margin = 1.5 * self.size + task.tolerance
-        stack = sum(bool(one.on) for one in task.object) * self.size
-        top = high[2] + margin + stack
-        if task.format_version > 1:
-            drawn_back = 0.6 * self.size + 2.5 * task.tolerance if things.seats else 0
-            top = max([high[2] + max(1.5 * self.height + task.tolerance, drawn_back), above[2] + task.tolerance])
-        first = anatomy.chain.positions(np.array([ready, self.start[anatomy.addresses]]))
-        floor = low[2] - (0.1 * self.size if things.sizes else task.tolerance)
-        box = np.vstack([[*(low[:2] - margin), floor], [*(high[:2] + margin), top], first])
         clear = model.qpos0.copy()  # with the objects out of the fingers' way
         clear[anatomy.addresses] = ready
         clear[self.object_addresses + 2] += 100 + np.arange(len(self.bodies))
@@ -101,13 +90,10 @@ class Scene:
         hand = HandShape(anatomy, fingers, clear) if task.gentle or task.grip_force or task.format_version > 1 else None
         grips, depth, wrist = gripper and things.sizes, 0.5 * min(heights, default=0), None
         if hand and grips and (task.gentle or task.grip_force):
-            weight = 9.81 * model.body_subtreemass[self.bodies].max(initial=0)
+            weight = 9.81 * max((model.body(one.name).subtreemass[0] for one in self._lifted), default=0)
             gripper = hand.limit_squeeze(task.grip_force or max(_GRIP_FORCE, _GRIP_WEIGHTS * weight), depth)
         if hand and grips and task.object and task.control == "effector" and task.format_version > 1:
             wrist = hand.wrist(depth, {name: things.grips(name) for name in self.extents})
-        scenery = [one.name for one in task.joint if not one.goal]
-        idle = [one.name for one in task.object if not (one.goal or one.seat)]
-        scenery += [name for name in idle if any(seat.carrier == name for seat in things.seats.values())]
         commanded = [*anatomy.actuators, *(model.actuator(name).id for name in (gripper.ends if gripper else ()))]
         unnamed -= {task.gripper, *(one.actuator for one in task.fingers)}
         self.layout = Layout(
@@ -123,7 +109,7 @@ class Scene:
             },
             gripper=gripper,
             ready=ready.tolist(),
-            workspace=[box.min(0).tolist(), box.max(0).tolist()],
+            workspace=self._workspace(above, ready),
             by_joints=task.control == "joints",
             speed=task.speed,
             joint_speed=task.joint_speed,
@@ -135,11 +121,11 @@ class Scene:
                 for one in task.object
                 if one.on and not things.seats
             },
-            staying=[name for name in idle if name not in scenery],
+            staying=[name for name in idle if name not in carriers],
             tolerance=task.tolerance,
             handles=things.handles,
             seats=things.seats,
-            scenery=scenery,
+            scenery=carriers + [one.name for one in task.joint if not one.goal],
             sizes=things.sizes,
             symmetry=things.symmetry(),
             angle_tolerance=task.angle_tolerance,
@@ -147,6 +133,7 @@ class Scene:
             wrist=wrist,
             hand=hand.outermost() if hand and task.gentle else [],
             floor=self._floor(heights) if task.gentle else None,
+            keep_out=hand.keep_out(np.concatenate([*self.places.values()])) if hand and task.gentle else [],
             grasps=self._grasps() if task.gentle and self._lifted else [],
             opening=task.opening,
             table=table_height(model),
@@ -162,6 +149,30 @@ class Scene:
         for name, handle in self.things.handles.items():
             poses.append(handle.poses(positions[:, self.model.joint(name).qposadr[0]])[:, None])
         return np.concatenate(poses, 1)
+
+    def _above(self) -> np.ndarray:
+        """Where the effector is in the ready pose."""
+        corners = np.concatenate(list(self.places.values()))
+        above = (corners.min(0) + corners.max(0)) / 2
+        if self.things.sizes:
+            starts = np.concatenate([own for name, own in self.places.items() if name.endswith("start")])
+            above[2] = max([starts[:, 2].max() + 1.5 * self.height, *self.carry_heights.values()])
+            if self.task.avoid and not self.carry_heights:  # the middle of the work may lie in an obstacle
+                above[:2] = starts[:, :2].mean(0)
+        return above
+
+    def _workspace(self, above: np.ndarray, ready: np.ndarray) -> list[list[float]]:
+        """The effector may get behind an object and above a stack, but not far into the table."""
+        task, corners = self.task, np.concatenate(list(self.places.values()))
+        low, high, margin = corners.min(0), corners.max(0), 1.5 * self.size + task.tolerance
+        top = high[2] + margin + sum(bool(one.on) for one in task.object) * self.size
+        if task.format_version > 1:
+            drawn_back = 0.6 * self.size + 2.5 * task.tolerance if self.things.seats else 0
+            top = max([high[2] + max(1.5 * self.height + task.tolerance, drawn_back), above[2] + task.tolerance])
+        first = self.anatomy.chain.positions(np.array([ready, self.start[self.anatomy.addresses]]))
+        floor = low[2] - (0.1 * self.size if self.things.sizes else task.tolerance)
+        box = np.vstack([[*(low[:2] - margin), floor], [*(high[:2] + margin), top], first])
+        return [box.min(0).tolist(), box.max(0).tolist()]
 
     def _places(self) -> dict[str, np.ndarray]:
         """Points [n, 3] that span where things start and end, by a name for messages."""

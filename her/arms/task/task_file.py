@@ -68,7 +68,7 @@ class Object(_Table, frozen=True):
     goal: Region | None = None  # without this, `on` or `inside`, it must stay where it starts, or carry another
     on: Name | None = None
     inside: Name | None = None
-    shape: Literal["box", "cylinder", "sphere"] = "box"
+    shape: Literal["box", "cylinder", "sphere", "bin"] = "box"
     mesh: Name | None = None
     mass: Positive | None = None
     start_yaw: Span | None = None
@@ -83,7 +83,11 @@ class Object(_Table, frozen=True):
             return f"{self.name} has both {given[0]} and {given[1]}. Keep one."
         if self.mesh and (self.size or self.shape != "box"):
             return f"{self.name} has both a mesh and a size or a shape. Keep the mesh, or else those."
-        if self.shape != "box" and not (self.size and len({*self.size[: 2 + (self.shape == "sphere")]}) == 1):
+        if self.shape == "bin" and not self.size:
+            return f"{self.name} is a bin, so give it a size, with its outer edges."
+        if self.shape in ("cylinder", "sphere") and not (
+            self.size and len({*self.size[: 2 + (self.shape == "sphere")]}) == 1
+        ):
             last = "diameter" if self.shape == "sphere" else "height"
             return f"{self.name} is a {self.shape}, so give it a size of [diameter, diameter, {last}]."
         if self.goal_yaw and not given:

@@ -20,6 +20,7 @@ class Tracks:
     def __init__(self, layout: Layout, width: int) -> None:
         count = len(layout.things)
         self._layout = layout
+        self._never_held = np.where(np.isin(layout.things, layout.scenery), np.inf, 0)
         self.poses = np.zeros((width, count, 7))
         self._read = np.zeros((width, count, 3))  # the latest positions that the tracker gave
         self._missing = np.zeros((width, count))  # seconds since a reading was believed, or the object was held
@@ -39,7 +40,7 @@ class Tracks:
         believed = ~np.isnan(read[:, :, 0])
         held = np.zeros_like(believed)
         if layout.gentle and layout.things:
-            gaps = np.linalg.norm(poses[:, :, :3] - hand[:, None], axis=2) / layout.sizes
+            gaps = np.linalg.norm(poses[:, :, :3] - hand[:, None], axis=2) / layout.sizes + self._never_held
             held = grips[:, None] & (gaps < _IN_HAND) & (gaps == gaps.min(1, keepdims=True))
             shifts, carried = held[:, :, None] * move[:, None], self._carried[rows]
             carried[:, :, 1:] = carried[:, :, :-1] + shifts[:, :, None]
