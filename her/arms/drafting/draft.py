@@ -166,6 +166,7 @@ def _play(plan: Plan) -> scripts.Outcome:
     """With one object that moves, since a script that can move one can move each."""
     kind = plan.request.kind
     table = DEFAULTS | plan.table(kind, {"reach": 0, "open": 0, "stack": 2}.get(kind, 1))
+    table["period"] = 0.05  # a script steers better with short steps
     scene = _scene(plan, table | {"object": [one | {"goal_yaw": None} for one in table["object"]]})
     if plan.kind == "push":
         return scripts.Push(scene, list(range(_EPISODES)), plan.rig.hand.tip(plan.height)[1]).play()

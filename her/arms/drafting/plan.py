@@ -62,7 +62,7 @@ class Plan:
             sides = measured_mesh(request.mesh, _reach(rig)).round(4)
             self.size, self.width, height = size, _, _ = float(sides.max()), float(sides[:2].min()), float(sides[2])
         self.height, self.opening = height, float(kind in LIFTS)
-        self.horizon = 150 if request.pose else 50 if kind == "reach" else 75
+        self.horizon = 100 if request.pose else 50 if kind == "reach" else 75
         if kind in LIFTS:
             point = hand.between(1.5 * self.width, _DEPTH * height)
         elif kind == "push":
@@ -166,22 +166,21 @@ class Plan:
         if kind in ("stack", "place", "open") or self.request.pose:
             tolerance = min(tolerance, max((0.7 if kind == "place" else 0.5) * self.width, 0.01))
         # A step of much more than the tolerance would carry a late arm past its goal.
-        speed, tolerance = (
-            round(
-                float(
-                    np.clip(
-                        min(0.8 * reach, (10 if kind == "push" and not self.request.pose else 15) * tolerance), 0.2, 0.6
-                    )
-                ),
-                2,
-            ),
-            round(tolerance, 3),
-        )
-        table |= {"control": "effector", "speed": speed, "joint_speed": 2.0, "period": 0.05}
-        table |= {"horizon": self.horizon * max(count, 1), "tolerance": tolerance}
+        speed = float(np.clip(min(0.8 * reach, (10 if kind == "push" else 15) * tolerance), 0.2, 0.6))
+        # Going round an object again and again would take too many short steps to learn.
+        periods = 3 if kind == "push" and self.request.pose else 1
+        table |= {
+            "control": "effector",
+            "speed": round(speed, 2),
+            "joint_speed": 2.0,
+            "period": round(0.05 * periods, 2),
+        }
+        table |= {"horizon": self.horizon * max(count, 1), "tolerance": round(tolerance, 3)}
         table |= {} if self.square.has_surface else {"table": self.square.surface}
         table |= {} if objects or self.joint else {"goal": self.region(self.bottom, self.bottom + self.lift - size / 2)}
         table |= {"posture": (self.posture.round(3) + 0.0).tolist()}
         errors = dict.fromkeys(("joint_offset", "backlash"), round(_JOINT_ERROR / reach, 3))
         table |= rig.mends | {"object": objects, "joint": [self.joint] * (kind == "open")}
-        return table | {"randomise": RANDOMISE | (TRACKER if objects else {}) | errors}
+        faults: dict[str, Any] = RANDOMISE | (TRACKER if objects else {}) | errors
+        faults |= {key: [0, faults[key][1] // periods] for key in ("delay", "lag") if key in faults}
+        return table | {"randomise": faults}

@@ -14,7 +14,7 @@ from her.arms.task.tracks import Tracks
 from her.arms.task.wrist import meeting_turns
 
 _LEAD_PERIODS = 5  # how far the targets may run ahead of the joints, so that a blocked arm does not push ever harder
-_SMOOTHING = 0.5  # the share of its last move that a gentle target keeps
+_SMOOTHING = 0.05  # seconds after which a gentle target still keeps half of its last move
 _LANDING = 0.5  # the share of the way down to the floor that it may go in a period
 _WRIST_SHARE = 0.7  # of a joint's speed, which leaves some for keeping the hand's yaw as the arm swings
 _WRIST_GAIN = 0.5  # the share of its turn that it makes in a period, which smooths a tracker's noise
@@ -161,7 +161,7 @@ class Control:
         if self._level:
             move = level_moves(layout, actions, self.places[rows], lowest - layout.floor)
         if layout.gentle:
-            move = self._move[rows] = going * (move + _SMOOTHING * (self._move[rows] - move))
+            move = self._move[rows] = going * (move + 0.5 ** (layout.period / _SMOOTHING) * (self._move[rows] - move))
         if layout.by_joints:
             joints = (before + most * move).clip(chain.low, chain.high)
         wanted = point + (chain.positions(joints) - point if layout.by_joints else self.effector_step * move)

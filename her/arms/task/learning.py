@@ -33,7 +33,7 @@ def learner_settings(scene: Scene, control: Control, width: int) -> dict[str, An
         own = layout.things.index(layout.parts[0])
         hidden = np.concatenate([columns[:, :2].ravel(), columns[own, 6:]])
         values |= {"frame_actions": [0, 1], "frame_hidden": hidden.tolist(), "length_scale": size / 2}
-        values |= {"near_distance": min(size / 2, 4 * tolerance), "reach_distance": 0.4 * size}
+        values |= {"near_distance": min(size / 2, 4 * tolerance), "reach_distance": 0.8 * size, "past_readings": 1}
     if len(layout.parts) > 1:
         parts = [layout.things.index(name) for name in layout.parts]
         values |= {"goal_parts": len(parts), "object_columns": columns[parts].ravel().tolist(), "length_scale": size}
