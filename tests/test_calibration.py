@@ -9,7 +9,7 @@ from rigs import PICK, cell_in, truth_of
 from small_arm import ARM, edited, written
 
 import her
-from her.arms.rig import markers, simulated
+from her.arms.rig import calibration, fit, markers, simulated
 from her.arms.rig.calibration import calibrate
 from her.arms.rig.poses import from_vector, moved
 from her.arms.rig.rig_file import Device, Lens, Rig
@@ -106,16 +106,26 @@ def test_the_arm_and_the_card_touch_nothing_whichever_joint_is_reversed(cell, mo
     def watching(seconds):
         sleep(seconds)
         assert moved(cell.hands(robot.posture()[None, :-1])[0] @ place, card.points)[:, 2].min() > 0.01
-        assert set(robot.model.geom_bodyid[robot.data.contact.geom].ravel()) <= fingers | {
-            0,
-            robot.model.body("cube").id,
-        }
-        assert not [
-            pair for pair in robot.model.geom_bodyid[robot.data.contact.geom] if 0 in pair and set(pair) & fingers
-        ]
+        pairs = map(set, robot.model.geom_bodyid[robot.data.contact.geom].tolist())
+        assert all(pair in (fingers, {0, robot.model.body("cube").id}) for pair in pairs)
 
     station.sleep = watching
     assert [one.sign for one in calibrate(cell, station).rig.joint] == [one.sign for one in robot.truth.joint]
+
+
+@pytest.mark.slow
+def test_a_direction_that_the_first_moves_leave_in_doubt_is_settled_by_wider_ones(cell, monkeypatch):
+    station, counts = projecting(cell, monkeypatch), []
+    monkeypatch.setattr(fit, "_CLEAR_WIN", 1000)  # as if the first views were poor
+
+    def counted(fits, views):
+        counts.append(len(fits))
+        monkeypatch.setattr(fit, "_CLEAR_WIN", 2)
+        return fit.contenders(fits, views)
+
+    monkeypatch.setattr(calibration, "contenders", counted)
+    assert [one.sign for one in calibrate(cell, station).rig.joint] == [one.sign for one in station.robot.truth.joint]
+    assert counts[0] > counts[1] == 1
 
 
 def test_a_lens_projects_as_opencv_does():

@@ -6,7 +6,7 @@ import numpy as np
 
 from her.arms.rig import markers
 from her.arms.rig.arm import SPEED, Arm
-from her.arms.rig.fit import Fit, View, first_fit, possible_signs
+from her.arms.rig.fit import Fit, View, contenders, first_fits, possible_signs
 from her.arms.rig.poses import moved, unit
 from her.arms.rig.rig_file import Rig
 from her.arms.rig.station import Station
@@ -19,7 +19,7 @@ _CANDIDATES = 2000
 _CLEARANCE = 0.06  # of the arm's reach, between the card and the table
 _NEAR_BASE = 0.25  # likewise, between the card and the base's axis
 _FACING = np.cos(np.radians(55))  # a marker that is turned further away is found badly
-_SETTLING_SECONDS = 0.8
+_SETTLING_SECONDS, _STILL, _LONGEST_WAIT = 0.4, 0.004, 8  # seconds, radians in that time, and so many times
 _LEAST_VIEWS, _LEAST_ON_SHEET = 20, 4
 _WORST_ERROR = 0.25  # of the task's tolerance
 _WORST_SCALE, _WORST_ZERO = 0.025, np.radians(25)
@@ -82,13 +82,14 @@ class _Survey:
         self._require_in_view()
         for nudge in np.concatenate([np.diag(nudges), -np.diag(nudges)]):
             self._visit(self._start[:-1] + nudge)
-        fit = first_fit(cell, size, self.views)
+        fits = first_fits(cell, size, self.views)
         for spread, count in _ROUNDS:
-            _require_near(fit, self.views)
-            for joints in self._poses(fit, spread, count):
-                self._visit(fit.signs * (joints - fit.zeros))
-            fit = fit.refined(self.views).squared_to_fingers()
-        return fit
+            _require_near(fits[0], self.views)
+            for readings in self._poses(fits, spread, count):
+                self._visit(readings)
+            fits = contenders(fits, self.views)
+            _require_directions(fits)
+        return fits[0]
 
     def _nudges(self) -> np.ndarray:
         """For each joint, a turn that moves the card only a little, whichever way the joints turn."""
@@ -122,15 +123,20 @@ class _Survey:
         self.arm.glide(self._start)
 
     def _look(self) -> View:
-        self.station.sleep(_SETTLING_SECONDS)
+        for _ in range(_LONGEST_WAIT):  # a frame is older than the readings, so the arm must have been still
+            before = self.arm.read()
+            self.station.sleep(_SETTLING_SECONDS)
+            if np.abs(self.arm.read() - before)[:-1].max() < _STILL:
+                break
         view = View(self.arm.read()[:-1], self._detect(self.station.frame()))
         if len(self._card.matched(view.found)[0]) >= 8:
             self.views.append(view)
         return view
 
-    def _poses(self, fit: Fit, spread: float, count: int) -> list[np.ndarray]:
-        """Safe poses that show the card, as far from each other and from the earlier ones as can be."""
-        cell, start = self.cell, fit.joints(self._start[:-1])
+    def _poses(self, fits: list[Fit], spread: float, count: int) -> list[np.ndarray]:
+        """Readings that show the card, far from each other and from the earlier ones, and safe by every fit."""
+        cell, fit = self.cell, fits[0]
+        start = fit.joints(self._start[:-1])
         low, high = np.maximum(start - spread, cell.chain.low + 0.1), np.minimum(start + spread, cell.chain.high - 0.1)
         joints = low + self._rng.random((_CANDIDATES, len(start))) * (high - low)
         cards = fit.to_camera @ fit.cards(joints)
@@ -143,8 +149,9 @@ class _Survey:
         chosen: list[np.ndarray] = []
         while len(chosen) < count and gaps.any():
             best = gaps.argmax()
-            if self._is_safe(fit, np.linspace(start, joints[best], 9)[1:]):
-                chosen.append(joints[best])
+            path = fit.readings(np.linspace(start, joints[best], 9)[1:])
+            if all(self._is_safe(one, one.joints(path)) for one in fits):
+                chosen.append(path[-1])
                 gaps = np.minimum(gaps, np.linalg.norm(joints - joints[best], axis=1))
             gaps[best] = 0
         return chosen
@@ -154,12 +161,22 @@ class _Survey:
         points = moved(fit.cards(path), np.vstack([self._card.points, np.zeros(3)]))
         high = points[..., 2].min() > max(fit.table, cell.table) + _CLEARANCE * cell.reach
         outside = np.linalg.norm((points - cell.base)[..., :2], axis=2).min() > _NEAR_BASE * cell.reach
-        return high and outside and cell.is_clear(path)
+        within = ((path > cell.chain.low) & (path < cell.chain.high))[-1].all()
+        return high and outside and within and cell.is_clear(path)
 
 
 def _in_frame(fit: Fit, points: np.ndarray, share: float) -> np.ndarray:
     """Whether points of the camera's frame are in this middle share of its picture."""
     return (np.abs(fit.lens.focal * points[..., :2]) < share * points[..., 2:] * fit.size / 2).all(-1)
+
+
+def _require_directions(fits: list[Fit]) -> None:
+    if len(fits) > 1:
+        names = ", ".join(np.array(fits[0].cell.joints)[fits[0].signs != fits[1].signs])
+        raise HerError(
+            f"The views do not show which way these joints turn: {names}. Check that the model is of this arm, that "
+            "the card cannot slip, and that the sheet lies the right way round. Then calibrate again."
+        )
 
 
 def _require_near(fit: Fit, views: list[View]) -> None:
@@ -183,7 +200,7 @@ def _require_good(fit: Fit, views: list[View]) -> float:
     _require_scale(fit, views)
     cell = fit.cell
     joints = cell.pointing_at(cell.corners)
-    halves = [fit.refined(views[half::2]).effectors(fit.signs * (joints - fit.zeros)) for half in (0, 1)]
+    halves = [fit.refined(views[half::2]).effectors(fit.readings(joints)) for half in (0, 1)]
     doubt = np.sqrt(np.square(halves[0] - halves[1]).sum(1).mean()) / 2
     error = float(np.hypot(fit.misses(views)[1], doubt))
     _require_within(error, fit, views)

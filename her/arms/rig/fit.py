@@ -22,7 +22,7 @@ _SCALE, _ZEROS = 21, slice(22, None)
 _CENTRE_SPREAD, _DISTORTION_SPREAD, _ZERO_SPREAD = 20, 0.1, 0.05
 _RANGE_SLACK = 0.35  # radians past a joint's range, in which a wrong zero may put its reading
 _FINALISTS = 3  # the sets of signs that get a whole fit
-_CLEAR_WIN = 2  # the factor by which the second of them must fit worse
+_CLEAR_WIN = 2  # the factor by which one of them must fit worse than another, to be ruled out
 
 
 class View(NamedTuple):
@@ -69,6 +69,9 @@ class Fit:
 
     def joints(self, readings: np.ndarray) -> np.ndarray:
         return self.zeros + self.signs * readings
+
+    def readings(self, joints: np.ndarray) -> np.ndarray:
+        return self.signs * (joints - self.zeros)
 
     def cards(self, joints: np.ndarray) -> np.ndarray:
         """The card's pose for each row of joints."""
@@ -128,7 +131,7 @@ class Fit:
         return moved(self.to_camera, self.cell.chain.positions(self.joints(readings)))
 
 
-def first_fit(cell: Workcell, size: tuple[int, int], views: list[View]) -> Fit:
+def first_fits(cell: Workcell, size: tuple[int, int], views: list[View]) -> list[Fit]:
     """Tries every way that the joints could turn. The card must be in the first view."""
     misses = _Misses(cell, views)
     points, pixels = markers.sheet().matched(misses.on_sheet)
@@ -154,14 +157,16 @@ def first_fit(cell: Workcell, size: tuple[int, int], views: list[View]) -> Fit:
         values = np.concatenate([*parts, (np.linalg.inv(to_camera) @ sheet)[:3, 3], [1], np.zeros(len(signs))])
         guesses.append(Fit(cell, size, signs, values))
     guesses.sort(key=lambda guess: np.abs(misses.card(guess)).mean())
-    best, *others = sorted((guess.refined(views) for guess in guesses[:_FINALISTS]), key=lambda fit: fit.cost)
-    if others and others[0].cost < _CLEAR_WIN * best.cost:
-        names = ", ".join(np.array(cell.joints)[best.signs != others[0].signs])
-        raise HerError(
-            f"The views do not show which way these joints turn: {names}. Check that the model is of this arm, that "
-            "the card cannot slip, and that the sheet lies the right way round. Then calibrate again."
-        )
-    return best.squared_to_fingers()
+    return contenders(guesses[:_FINALISTS], views)
+
+
+def contenders(fits: list[Fit], views: list[View]) -> list[Fit]:
+    """Refines the fits, and keeps the best one first and those that the views do not yet rule out.
+
+    A flat card looks much the same when it turns either way, until it has been seen from several sides.
+    """
+    fits = sorted((fit.refined(views).squared_to_fingers() for fit in fits), key=lambda fit: fit.cost)
+    return [fit for fit in fits if fit.cost <= _CLEAR_WIN * fits[0].cost]
 
 
 def possible_signs(cell: Workcell, readings: np.ndarray) -> list[np.ndarray]:

@@ -57,7 +57,7 @@ class Workcell:
         positions = self.rest.copy()
         positions[self.anatomy.addresses] = joints
         for number, address in enumerate(self.free.values()):
-            positions[address + 2] += 100 + number
+            positions[address] += 100 + number  # to one side, since from above they would fall on the arm
         return positions
 
     def hands(self, joints: np.ndarray) -> np.ndarray:
