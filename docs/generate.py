@@ -8,6 +8,7 @@ A part lies between `<!-- WORDS -->` and `<!-- end -->`. Its words are one of:
     table [--threshold X] PATTERN...       what `her table` gives for those folders of results/
     references PATTERN...                  untrained policies' returns, from those runs' final.json
     wirings PATTERN...                     success on each wiring of results/scripts/wirings.py, from the same
+    conduct KEY PATTERN...                 success and conduct as results/scripts/jobs.py measured them, from the same
 """
 
 import argparse
@@ -94,7 +95,34 @@ def wirings(*patterns):
     return markdown([["Policy", *names], *rows])
 
 
-PARTS = {"settings": settings, "table": table, "references": references, "wirings": wirings}
+def conduct(key, *patterns):
+    """One row for each run whose final.json has this key. scripts/jobs.py in results/ writes those."""
+    rows = [
+        [
+            "Task",
+            "Seed",
+            "Steps",
+            "Success",
+            "mm/s at the goal",
+            "Hits",
+            "Peak hit, N",
+            "Peak grip, N",
+            "Judge disagrees",
+        ]
+    ]
+    for folder in folders(patterns):
+        (run,) = find_runs([folder])
+        if own := run.final.get(key):
+            arm, speed = own["conduct"], own["conduct"]["speed_at_goal"]
+            figures = [f"{run.steps:,}", f"{own['success_rate']:.2f}", "" if speed is None else f"{1000 * speed:.1f}"]
+            figures += [f"{arm['hit_share']:.0%}", f"{arm['peak_hit_force']:.0f}", f"{arm['peak_grip_force']:.0f}"]
+            judged = f"{own['judge_disagrees']} of {own['judged']}" if "judged" in own else ""
+            rows.append([run.task, folder.name.rpartition("seed")[2], *figures, judged])
+    kept = [column for column in range(len(rows[0])) if any(row[column] for row in rows[1:])]
+    return markdown([[row[column] for column in kept] for row in rows]) if kept else "Not run.\n"
+
+
+PARTS = {"conduct": conduct, "settings": settings, "table": table, "references": references, "wirings": wirings}
 
 
 def generated(text):

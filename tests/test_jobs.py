@@ -265,6 +265,20 @@ def test_a_job_s_policy_is_exported_and_drawn(name, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["bin", "wall"])
+def test_a_wrapped_job_passes_the_checks_of_its_reward(name, tmp_path, capsys):
+    train(str(JOBS / f"{name}.toml"), tmp_path, **TINY, wrapper=["gymnasium.wrappers:RecordEpisodeStatistics"])
+    assert "warning" not in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_job_trains_on_two_ranks_and_resumes(tmp_path):
+    options = ["--env", JOBS / "tidy.toml", "--env-kwargs=horizon=10", "--eval-episodes=2", "--episodes-per-cycle=2"]
+    helpers.run("train", *options, "--steps=80", "--out", tmp_path, ranks=2)
+    assert her.train(her.Config(resume=tmp_path, steps=120)).policy.planners[0].order in ((0, 1), (1, 0))
+
+
+@pytest.mark.slow
 @pytest.mark.learns
 def test_a_drawer_is_learnt_with_no_settings(tmp_path):
     assert train(str(JOBS / "drawer.toml"), tmp_path, {}, steps=12_000, eval_every=10**6).success_rate >= 0.7

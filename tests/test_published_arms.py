@@ -111,11 +111,12 @@ def test_a_urdf_is_mended_in_its_task_file_and_runs_through_the_controller(packa
     assert targets == pytest.approx(joints, abs=0.1 + 1e-9)
 
 
-def test_a_stored_task_file_of_version_2_means_the_same():
-    env = her.make_env(PACKAGE / "task.toml")
+@pytest.mark.parametrize(("file", "expected"), [("task.toml", "expected.json"), ("job.toml", "job.json")])
+def test_a_stored_task_file_of_version_2_means_the_same(file, expected):
+    env = her.make_env(PACKAGE / file)
     env.reset(seed=0)
     seen = [env.step(np.array([0.3, -0.5, 0.2, -1]))[0]["observation"] for _ in range(5)]
-    np.testing.assert_allclose(seen[-1], json.loads((PACKAGE / "expected.json").read_text()), atol=1e-5)
+    np.testing.assert_allclose(seen[-1], json.loads((PACKAGE / expected).read_text()), atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["package://meshes/base.obj", "../meshes/base.obj", "file://FOLDER/meshes/base.obj"])
@@ -165,7 +166,8 @@ def test_an_arm_without_position_actuators_gets_servos_within_its_force_limits(c
     with pytest.raises(her.InputError, match="Let `her new` write the file"):
         her.make_env(written(tmp_path, model=edited(ARM, *changes)))
     added = servos(new(tmp_path, "push", *changes))
-    assert [added[name].get("force") for name in ("pan", "lift", "elbow", "wrist")] == [forces] * 4
+    limits = [added[name]["force"] for name in ("pan", "lift", "elbow", "wrist")]
+    assert limits == [forces] * 4 if forces else 1 < min(limits) < max(limits) < 5  # a few times their loads
     assert miss(made(tmp_path)) < 0.004
 
 
@@ -214,9 +216,14 @@ def test_a_sound_arm_is_left_as_it_is_and_starts_above_the_work_whatever_its_key
     task = new(tmp_path, "push", "</mujoco>", key)
     assert not {"servos", "exclude", "release"} & set(task)
     above = np.mean(task["object"][0]["start"], 0) + np.array([0, 0, 1.5 * task["object"][0]["size"]])
-    np.testing.assert_allclose(made(tmp_path).reset(seed=0)[0]["observation"][:3], above, atol=0.002)
+    env = made(tmp_path)
+    np.testing.assert_allclose(
+        env.scene.anatomy.chain.positions(np.array([env.scene.layout.ready]))[0], above, atol=0.002
+    )
+    assert 0.05 < env.reset(seed=0)[0]["observation"][2] < 0.1
     files = (
-        written(tmp_path, heading + PUSH, edited(ARM, "</mujoco>", key)) for heading in ("format_version = 2\n", "")
+        written(tmp_path, heading + PUSH, edited(ARM, "</mujoco>", key))
+        for heading in ('format_version = 2\narm_start = "ready"\n', "")
     )
     heights = [her.make_env(file).reset(seed=0)[0]["observation"][2] for file in files]
     assert heights == pytest.approx([0.06, 0.525], abs=0.003)

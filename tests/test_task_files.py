@@ -72,7 +72,7 @@ def test_a_drafted_reach_is_learnt_with_no_settings(drafts):
 @pytest.mark.learns
 @pytest.mark.slow
 def test_a_drafted_push_is_learnt_and_holds_in_the_example_loop(drafts):
-    finished = train(str(drafts / "push.toml"), drafts / "push-run", {}, steps=40_000, eval_every=10**6)
+    finished = train(str(drafts / "push.toml"), drafts / "push-run", {}, steps=60_000, eval_every=10**6)
     assert finished.success_rate >= 0.8
     example = runpy.run_path(str(ROOT / "docs/examples/robot_loop.py"))
     arms = [example["SimulatedArm"](finished.out, seed) for seed in range(20)]

@@ -36,7 +36,7 @@ class SimulatedArm:
         mujoco.mj_kinematics(self.model, self.data)
 
 
-def run_episode(controller, arm, goal, steps=50, sleep=time.sleep):
+def run_episode(controller, arm, goal, steps=150, sleep=time.sleep):
     (name,) = controller.objects
     controller.reset()
     for _ in itertools.islice(controller.policy.paced(sleep=sleep), steps):
@@ -44,6 +44,8 @@ def run_episode(controller, arm, goal, steps=50, sleep=time.sleep):
         # A reading that cannot be true raises her.InputError. That ends the loop, and the arm holds its last targets.
         arm.send(controller.act(joints=joints, objects=objects, goals={name: goal}))
         arm.wait(controller.period)  # a real arm moves by itself, so leave this out
+        if controller.done:
+            break
     return arm.track([name])[name][:3]
 
 

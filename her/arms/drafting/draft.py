@@ -168,6 +168,9 @@ def _play(plan: Plan) -> scripts.Outcome:
     table = DEFAULTS | plan.table(kind, {"reach": 0, "open": 0, "stack": 2}.get(kind, 1))
     table["period"] = 0.05  # a script steers better with short steps
     scene = _scene(plan, table | {"object": [one | {"goal_yaw": None} for one in table["object"]]})
+    if plan.kind in LIFTS and plan.any_yaw and table["object"] and not scene.layout.wrist:
+        plan.any_yaw = False
+        return _play(plan)
     if plan.kind == "push":
         return scripts.Push(scene, list(range(_EPISODES)), plan.rig.hand.tip(plan.height)[1]).play()
     script = {"reach": scripts.Reach, "pick": scripts.Pick, "open": scripts.Open}.get(kind, scripts.Place)

@@ -84,6 +84,7 @@ class Plan:
         room = min(room, square.side / 5)
         self.low, self.high = square.low + room, square.high - room
         self.posture = self._posture()
+        self.any_yaw = True  # unless an object is to be grasped by a hand that cannot turn
 
     def _posture(self) -> np.ndarray:
         """Over the region, with the fingers square to the objects if the wrist can turn them so."""
@@ -129,7 +130,7 @@ class Plan:
         objects += [{"name": name, "size": self.height} for name in spare[: count - len(objects)]]
         for one, below in itertools.zip_longest(objects, objects[1:]):
             rest = -float(self.boxes[one["name"]][0, 2]) if one["name"] in self.boxes else self.height / 2
-            one |= {"start": self.region(rest, rest), "start_yaw": _ANY_YAW}
+            one |= {"start": self.region(rest, rest)} | ({"start_yaw": _ANY_YAW} if self.any_yaw else {})
             if kind == "stack":
                 one |= {"on": below["name"]} if below else {}
             elif kind == "place":

@@ -144,14 +144,8 @@ class ArmEnv(gym.Env):
         goals, achieved = self.scene.goals, np.asarray(achieved_goal)
         true = achieved - _told(info, "sensor_error", np.zeros(achieved.shape[-1]))
         turns = _told(info, "seat_yaws", np.zeros(len(goals.parts)))
-        knows = (
-            bool(len(info)) and "holding" in (info if isinstance(info, Mapping) else info[0])
-            if info is not None
-            else False
-        )
-        met = goals.met(
-            true, np.asarray(desired_goal), turns, _told(info, "holding", False) if knows or not goals.lets_go else None
-        )
+        holding = np.asarray(_told(info, "holding", None))
+        met = goals.met(true, np.asarray(desired_goal), turns, None if holding.dtype == object else holding)
         return (met & np.logical_not(_told(info, "touched", False))) - 1.0
 
     def compute_terminated(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:

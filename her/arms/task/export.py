@@ -12,7 +12,7 @@ from her.formats import storage
 def write_scene(simulator: ArmSimulator, path: Path) -> None:
     """Its keyframe is the start of one episode. Meshes and textures go in a folder beside it."""
     scene, folder = simulator.scene, f"{path.stem}-assets"
-    spec = build_model(scene.mjcf, scene.task).spec
+    spec = build_model(scene.mjcf, scene.written).spec
     for actuator in spec.actuators:  # the squeeze was limited in the compiled model
         own = scene.model.actuator(actuator.name)
         actuator.forcelimited, actuator.forcerange = bool(own.forcelimited[0]), own.forcerange

@@ -48,7 +48,7 @@ def _lowest_joint(anatomy: Anatomy, pose: np.ndarray) -> float:
 
 class Scene:
     def __init__(self, mjcf: Mjcf, task: TaskFile) -> None:
-        self.mjcf = mjcf
+        self.mjcf, self.written = mjcf, task
         self.model, keyframe, self.start_targets, self.start_activations, self.start, unnamed, _ = build_model(
             mjcf, task
         )
