@@ -146,7 +146,7 @@ def _search_grasp(plan: Plan) -> None:
     openings = list(dict.fromkeys(round(hand.opening(gap * size), 2) for gap in gaps))
     plan.opening = openings[0]
     # Control that is not gentle comes down wherever it is told to, on an object that lies square to the fingers.
-    table = plan.table("pick", 1) | {"arm_start": "ready", "grip_force": 10, "randomise": {}}
+    table: dict[str, Any] = plan.table("pick", 1) | {"arm_start": "ready", "grip_force": 10, "randomise": {}}
     (one,) = table["object"]
     block = {"size": [size, size, plan.height], "mesh": None} if "mesh" in one else {}
     scene = _scene(plan, table | {"object": [one | block | {"start_yaw": None, "goal_yaw": None}]})

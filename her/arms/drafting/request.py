@@ -74,6 +74,6 @@ def _handle(model: Any, joint: Any) -> str:
     ]
     parts = [model.body(body).name for body in bodies if body != joint.bodyid[0] and len(solid_geoms(model, body))]
     named = [name for name in (*sites, *parts) if any(word in name.lower() for word in _HANDLES)]
-    if found := named or next((own for own in (sites, parts) if len(own) == 1), None):
+    if found := named or next((own for own in (sites, parts) if len(own) == 1), []):
         return found[0]
     raise InputError(f"Nothing says where {joint.name} is held. Put a site there, and name it with --handle.")

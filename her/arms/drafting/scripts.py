@@ -160,7 +160,7 @@ class Open(Pick):
 
     def carried(self) -> np.ndarray:
         (handle,) = self.scene.layout.handles.values()
-        way = handle.poses(np.linspace(*handle.limits, 200))[:, :3]
+        way = handle.poses(np.linspace(handle.limits[0], handle.limits[1], 200))[:, :3]
         here, there = (np.linalg.norm(way - own[:, None], axis=2).argmin(1) for own in (self.object, self.goal))
         ahead = int(np.ceil(0.5 * self.size / np.linalg.norm(way[1] - way[0])))
         return way[here + (there - here).clip(-ahead, ahead)]

@@ -1,12 +1,20 @@
 """Watches a simulated arm's contacts, in every step of the physics."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
 
 from her.arms.model.anatomy import lineage
 from her.arms.task.scene import Scene
+
+
+class _Owner(NamedTuple):
+    on_arm: bool
+    in_hand: bool
+    worked: bool  # an object, or what a handle moves
+    link: int
 
 
 class Contacts:
@@ -20,8 +28,9 @@ class Contacts:
             return own[model.geom_bodyid]
 
         self.arm = carried_by([model.jnt_bodyid[scene.anatomy.joints[0]]])
-        self._hand = carried_by([scene.anatomy.hand])
-        self._worked = carried_by([*scene.bodies, *(model.joint(name).bodyid[0] for name in scene.layout.handles)])
+        worked = carried_by([*scene.bodies, *(model.joint(name).bodyid[0] for name in scene.layout.handles)])
+        kinds = self.arm, carried_by([scene.anatomy.hand]), worked, model.body_weldid[model.geom_bodyid]
+        self._owners, self._force = list(map(_Owner, *(own.tolist() for own in kinds))), np.empty(6)
         self._obstacle = np.isin(np.arange(model.ngeom), scene.things.obstacles)
         self._mover = self.arm | carried_by(scene.bodies)
         self._seated = [carried_by([model.body(name).id]) for name in (*scene.layout.bases, *scene.layout.seats)]
@@ -44,17 +53,19 @@ class Contacts:
 
     def forces(self, data: Any) -> tuple[float, float, float]:
         """The arm's on itself and on all but its work, its largest on that work, and the squeeze of its fingers."""
-        pairs, force = data.contact.geom, np.empty(6)
-        hit, links = 0.0, dict[int, np.ndarray]()
-        if not len(own := np.flatnonzero(self.arm[pairs].any(1) & ~self._hand[pairs].all(1))):
-            return 0, 0, 0
-        for index in own:
-            mujoco.mj_contactForce(self._model, data, index, force)
-            if self._worked[pairs[index]].any():
-                link = self._model.body_weldid[self._model.geom_bodyid[pairs[index][self.arm[pairs[index]]][0]]]
-                links[link] = links.get(link, 0) + force[0] * np.array([1, np.hypot(*data.contact.frame[index, :2])])
+        contacts, hit, links = data.contact, 0.0, dict[int, list[float]]()
+        # This runs in every step of the physics, on a few contacts, so plain Python is quicker than NumPy.
+        for index, pair in enumerate(contacts.geom.tolist()):
+            first, second = self._owners[pair[0]], self._owners[pair[1]]
+            own, other = (first, second) if first.on_arm else (second, first)
+            if not own.on_arm or (own.in_hand and other.in_hand):
+                continue
+            mujoco.mj_contactForce(self._model, data, index, self._force)
+            force = self._force.item(0)
+            if other.worked:  # fingers that only press down on an object do not squeeze it
+                sums = links.setdefault(own.link, [0, 0])
+                sums[:] = sums[0] + force, sums[1] + force * math.sqrt(max(1 - contacts.frame.item(index, 2) ** 2, 0))
             else:
-                hit += force[0]
-        # Fingers that only press down on an object do not squeeze it.
-        forces = np.sort([np.zeros(2), np.zeros(2), *links.values()], 0)
-        return hit, forces[-1, 0], forces[-2, 1]
+                hit += force
+        pushes, squeezes = zip([0, 0], [0, 0], *links.values(), strict=True)
+        return hit, max(pushes), sorted(squeezes)[-2]

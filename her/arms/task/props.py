@@ -49,7 +49,7 @@ def add_props(spec: Any, task: TaskFile, assets: dict[str, bytes]) -> list[Any]:
     geoms, named = [], []
     if task.table is not None:
         drawn = max([1, *(np.abs(region[:, :2]).max() + 0.3 for region in task.regions.values())])
-        look = {"size": [drawn, drawn, 0.1], "rgba": [0.75, 0.72, 0.66, 1]}
+        look: dict[str, Any] = {"size": [drawn, drawn, 0.1], "rgba": [0.75, 0.72, 0.66, 1]}
         geoms.append(props.worldbody.add_geom(type=_GEOM.mjGEOM_PLANE, pos=[0, 0, task.table], **look))
         if not spec.lights:
             props.worldbody.add_light(pos=[0, 0, task.table + 3], dir=[0, 0, -1])

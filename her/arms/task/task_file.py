@@ -170,7 +170,7 @@ class TaskFile(_Table, frozen=True):
             return {key: True for key in later if getattr(table, key) == fields[key].default}
 
         objects = {index: unused(one, "on") | {"mesh": True} for index, one in enumerate(self.object)}
-        inner = {"model": True, "object": objects, "randomise": unused(self.randomise, "noise")}
+        inner: Any = {"model": True, "object": objects, "randomise": unused(self.randomise, "noise")}
         return self.model_dump_json(exclude=unused(self, "randomise") | inner)
 
     @classmethod
