@@ -103,15 +103,14 @@ def trained(task: Path, kind: str, seed: int, most: int | None) -> bool:
 
 
 def picture(arms: list[str], folder: Path) -> Path:
-    """Each arm at the start of an episode of Push."""
+    """Each arm at the start of an episode. One that `her new` refused is left out."""
     offscreen_backend()
-    sheet = Image.new("RGB", (COLUMNS * TILE, -(-len(arms) // COLUMNS) * TILE), "white")
-    for index, arm in enumerate(arms):
-        tile = Image.new("RGB", (TILE, TILE))
-        if (task := folder / f"{arm}-push.toml").exists():
-            with make_env(task, render_mode="rgb_array") as env:
-                env.reset(seed=1)
-                tile = Image.fromarray(env.render()).resize(tile.size, Image.Resampling.LANCZOS)
+    tasks = {arm: task for arm in arms for kind in BUDGETS if (task := folder / f"{arm}-{kind}.toml").exists()}
+    sheet = Image.new("RGB", (COLUMNS * TILE, -(-len(tasks) // COLUMNS) * TILE), "white")
+    for index, (arm, task) in enumerate(tasks.items()):
+        with make_env(task, render_mode="rgb_array") as env:
+            env.reset(seed=1)
+            tile = Image.fromarray(env.render()).resize((TILE, TILE), Image.Resampling.LANCZOS)
         label = {"font_size": 16, "fill": "white", "stroke_width": 2, "stroke_fill": "black"}
         ImageDraw.Draw(tile).text((8, TILE - 26), arm, **label)
         sheet.paste(tile, (index % COLUMNS * TILE, index // COLUMNS * TILE))
