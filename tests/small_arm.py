@@ -15,6 +15,7 @@ goal = [[0.18, -0.06, 0.015], [0.26, 0.06, 0.015]]
 """
 GRIP = PUSH.replace("table", 'gripper = "jaw"\ntable')
 REACH = 'model = "arm.xml"\neffector = "tip"\ngoal = [[0.18, -0.06, 0.05], [0.26, 0.06, 0.1]]\n'
+EXACT = dict.fromkeys(("delay", "lag", "noise", "dropout", "jumps", "bias", "joint_offset", "backlash"), 0)
 SHORT = {"steps": 400, "eval_episodes": 2, "eval_every": 10**6, "probe": False}
 TETRAHEDRON = "v 0 0 0\nv .01 0 0\nv 0 .01 0\nv 0 0 .01\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n"
 

@@ -7,8 +7,9 @@ import mujoco
 import numpy as np
 import pytest
 from helpers import train
+from small_arm import EXACT
 from test_controller import Wild
-from test_jobs import EXACT, JOBS, TINY, controlled, example, go
+from test_jobs import JOBS, TINY, controlled, example, go
 
 import her
 from her.arms.task.sensors import Sensors

@@ -13,7 +13,7 @@ from helpers import ROOT, train
 from judges import JUDGES
 from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
-from small_arm import edited
+from small_arm import EXACT, edited
 
 import her
 from her import aids
@@ -28,7 +28,6 @@ from her.planners.carry import Carry
 from her.run.resolution import resolve
 
 JOBS = ROOT / "docs/examples/jobs"
-EXACT = dict.fromkeys(("delay", "lag", "noise", "dropout", "jumps", "bias", "joint_offset", "backlash"), 0)
 UP = np.eye(3)[2]
 TINY = {"steps": 150, "episodes_per_cycle": 2, "updates_per_cycle": 2, "eval_episodes": 1, "eval_every": 10**6}
 

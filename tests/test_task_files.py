@@ -13,7 +13,7 @@ from gymnasium.wrappers import TransformObservation
 from helpers import ROOT, TESTS, assert_same_run, run, train
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from small_arm import ARM, GRIP, PUSH, SHORT, TETRAHEDRON, with_concave_finger, with_mesh, written
+from small_arm import ARM, EXACT, GRIP, PUSH, SHORT, TETRAHEDRON, with_concave_finger, with_mesh, written
 
 import her
 from her.agents.hindsight.needs import lacking
@@ -179,7 +179,7 @@ def test_an_object_of_any_mass_falls_at_the_same_rate(drafts, mass):
 @settings(max_examples=10)
 @given(st.sampled_from(["effector", "joints"]), st.integers(0, 99))
 def test_targets_keep_to_every_limit_and_to_the_speed(drafts, control, seed):
-    env = her.make_env(drafts / "pick.toml", control=control, delay=0).unwrapped
+    env = her.make_env(drafts / "pick.toml", control=control, **EXACT).unwrapped
     layout, rng = env.scene.layout, np.random.default_rng(seed)
     env.reset(seed=seed)
     targets = [env.data.ctrl.copy()]
@@ -203,7 +203,7 @@ def test_the_effector_moves_as_asked_and_then_holds_still(tmp_path):
 
 
 def test_the_controller_gives_the_targets_that_training_gave(pick_run, drafts):
-    env = her.make_env(drafts / "pick.toml", delay=0, noise=0).unwrapped
+    env = her.make_env(drafts / "pick.toml", **EXACT).unwrapped
     policy, robot = her.load_policy(pick_run.out), her.Controller(pick_run.out / "policy.safetensors")
     for seed in (1, 2):
         seen = env.reset(seed=seed)[0]

@@ -144,8 +144,8 @@ class ArmEnv(gym.Env):
         goals, achieved = self.scene.goals, np.asarray(achieved_goal)
         true = achieved - _told(info, "sensor_error", np.zeros(achieved.shape[-1]))
         turns = _told(info, "seat_yaws", np.zeros(len(goals.parts)))
-        holding = np.asarray(_told(info, "holding", None))
-        met = goals.met(true, np.asarray(desired_goal), turns, None if holding.dtype == object else holding)
+        holding = np.asarray(_told(info, "holding", -1))  # -1 where the info does not say
+        met = goals.met(true, np.asarray(desired_goal), turns, holding > 0 if (holding >= 0).any() else None)
         return (met & np.logical_not(_told(info, "touched", False))) - 1.0
 
     def compute_terminated(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
