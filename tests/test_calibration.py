@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import TESTS
+from helpers import ROOT, TESTS
 from rigs import PICK, cell_in, truth_of
 from small_arm import ARM, edited, written
 
@@ -181,3 +181,24 @@ def test_motors_are_paired_with_joints_by_name_or_else_by_order(cell):
     assert paired("a", "b", "c", "d", "gripper") == ["a", "b", "c", "d"]
     with pytest.raises(her.InputError, match="Use the model of this arm"):
         paired("a", "b", "c", "d", "e", "gripper")
+
+
+def test_the_published_figures_are_those_that_the_commands_printed():
+    page = (ROOT / "docs/results/rig.md").read_text()
+
+    def printed(name):
+        return json.loads((ROOT / f"results/rig/{name}.json").read_text())
+
+    for arm, name in (("so101", "SO-101"), ("panda", "Panda")):
+        runs = [printed(f"calibrate-{arm}-seed{seed}") for seed in (1, 2, 3)]
+        cells = [
+            "; ".join(f"{1000 * one[key]:.1f}" for one in runs)
+            for key in ("true_error", "true_error_to_camera", "error")
+        ]
+        assert f"| {name} | {' | '.join(cells)} |" in page
+    for task in ("push", "pick"):
+        episodes = printed(f"run-{task}")["episodes"]
+        won, first, done = np.array(
+            [[one["success"], one["tries"] == 1, one["ending"] == "done"] for one in episodes]
+        ).T
+        assert f"| {task.title()} | {won.sum()} | {(won & first).sum()} | {(done & ~won).sum()} |" in page

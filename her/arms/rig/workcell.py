@@ -103,7 +103,7 @@ class Workcell:
         layout, goals = self.layout, dict[str, Any]()
         for name, goal in zip(layout.parts, self.env.scene.goals.split(self.env.goal), strict=True):
             if handle := layout.handles.get(name):
-                way = np.linspace(*handle.limits, 1001)
+                way = np.linspace(handle.limits[0], handle.limits[1], 1001)
                 goals[name] = float(way[np.linalg.norm(handle.poses(way)[:, :3] - goal[:3], axis=1).argmin()])
             elif layout.symmetry:
                 goals[name] = np.append(goal[:3], [np.cos(goal[-1] / 2), 0, 0, np.sin(goal[-1] / 2)]).tolist()
