@@ -7,6 +7,7 @@ A part lies between `<!-- WORDS -->` and `<!-- end -->`. Its words are one of:
     settings NAME                          a table of that algorithm's own settings, or of the run's
     table [--threshold X] PATTERN...       what `her table` gives for those folders of results/
     references PATTERN...                  untrained policies' returns, from those runs' final.json
+    suite PATTERN...                       each task's steps and final success, and the mean of those finals
     wirings PATTERN...                     success on each wiring of results/scripts/wirings.py, from the same
     conduct KEY PATTERN...                 success and conduct as results/scripts/jobs.py measured them, from the same
 """
@@ -16,7 +17,7 @@ import re
 import shlex
 import sys
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 from PIL import Image
 
@@ -84,6 +85,15 @@ def references(*patterns):
     return markdown([["Task", *names], *rows])
 
 
+def suite(*patterns):
+    runs = sorted(find_runs(folders(patterns)), key=lambda run: run.task)
+    rates = [run.final["final"]["success_rate"] for run in runs]
+    names = (run.task.partition(":")[2].removesuffix("-v0") for run in runs)
+    rows = [[name, f"{run.steps:,}", f"{rate:.2f}"] for name, run, rate in zip(names, runs, rates, strict=True)]
+    means = [f"**Mean of {len(runs)}**", f"{mean(run.steps for run in runs):,.0f}", f"**{mean(rates):.3f}**"]
+    return markdown([["Task", "Decisions", "Final"], *rows, means])
+
+
 def wirings(*patterns):
     (recipes,) = group_seeds(find_runs(folders(patterns))).values()
     rows = []
@@ -122,7 +132,7 @@ def conduct(key, *patterns):
     return markdown([[row[column] for column in kept] for row in rows]) if kept else "Not run.\n"
 
 
-PARTS = {"conduct": conduct, "settings": settings, "table": table, "references": references, "wirings": wirings}
+PARTS = {part.__name__: part for part in (conduct, references, settings, suite, table, wirings)}
 
 
 def generated(text):

@@ -103,7 +103,7 @@ def test_every_page_is_listed_on_a_first_page():
 
 def test_results_and_commits_stand_only_under_results():
     others = [page for page in DOCS.rglob("*.md") if page.parent.name != "results"]
-    table = r"<!-- (table|references|wirings) |\|.*\b(Seeds|Steps to|Success rate|Steps a second)\b.*\|\n\| ?-"
+    table = r"<!-- (table|references|suite|wirings) |\|.*\b(Seeds|Steps to|Success rate|Steps a second)\b.*\|\n\| ?-"
     commit = r"\b(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,40}\b"
     assert [page.name for page in others if re.search(f"{table}|{commit}", prose(page))] == []
     assert all(re.search(pattern, prose(DOCS / "results/other-tasks.md")) for pattern in (table, commit))
