@@ -1,4 +1,4 @@
-"""Draws docs/jobs.png: the start of one episode of several example jobs, with its goal.
+"""Draws assets/jobs.png: the start of one episode of several example jobs, with its goal.
 
 MUJOCO_GL=egl python results/scripts/jobs_picture.py
 """
@@ -34,7 +34,7 @@ def main() -> None:
         env.close()
         ImageDraw.Draw(picture).text((8, SIDE - 24), title, "black", ImageFont.load_default(15))
         sheet.paste(picture, (number % COLUMNS * SIDE, number // COLUMNS * SIDE))
-    sheet.quantize(128, Image.Quantize.FASTOCTREE).save(DOCS / "jobs.png", optimize=True)
+    sheet.quantize(128, Image.Quantize.FASTOCTREE).save(DOCS.parent / "assets/jobs.png", optimize=True)
 
 
 if __name__ == "__main__":
