@@ -18,6 +18,7 @@ EXAMPLES = ROOT / "docs/examples"
 
 
 @pytest.mark.learns
+@pytest.mark.slow
 def test_every_example_learns_on_two_ranks_and_resumes_exactly(tmp_path):
     said = run(tmp_path, "examples", ranks=2, program=[TESTS / "on_ranks.py"], cwd=EXAMPLES).stderr
     assert "passed examples" in said

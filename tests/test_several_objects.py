@@ -120,6 +120,7 @@ def test_a_batch_of_episodes_plays_as_single_ones_do(pucks):
         assert distance == pytest.approx(episode["final_distance"], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_two_ranks_resume_exactly(tmp_path):
     # With one episode a cycle, a budget cannot shorten the last cycle.
     options = {"env": "far:Pucks-v0", "episodes_per_cycle": 1, "eval_every": 10**6, "eval_episodes": 2}
@@ -165,6 +166,7 @@ def test_waypoints_lead_the_object_that_is_being_placed():
 
 
 @pytest.mark.parametrize("aid", ["frontier", "waypoints"])
+@pytest.mark.slow
 def test_far_goals_combine_with_the_objects_that_the_probe_finds_and_resume(aid, tmp_path):
     options = SHORT | {"episodes_per_cycle": 1, "updates_per_cycle": 2, aid: True}
     whole = train("far:Pucks-v0", tmp_path / "whole", **options)

@@ -359,8 +359,8 @@ def test_vary_changes_one_thing_at_a_time(pick_run, expert, tmp_path, capsys):
     assert rows[0]["mean_return"] == her.evaluate(expert.out, episodes=30)["mean_return"]
     assert max(row["interval"][1] for row in rows[1:]) < rows[0]["interval"][0]
     plot = ["--plot", str(tmp_path / "a.png")]
-    assert main(["eval", str(pick_run.out), "--vary", "friction=0.5,2", "--episodes=1", *plot]) == 0
-    assert "| friction | 0.5 |" in capsys.readouterr().out
+    assert main(["eval", str(pick_run.out), "--vary", "gain=0.5,2", "--episodes=1", *plot]) == 0
+    assert "| gain | 0.5 |" in capsys.readouterr().out
     assert (tmp_path / "a.png").exists()
     for source, word, message in [(pick_run, "mass=-1", "greater than 0"), (expert, "friction=2", "--vary friction=2")]:
         assert main(["eval", str(source.out), "--vary", word]) == 2
