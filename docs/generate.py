@@ -33,7 +33,7 @@ ROOT = Path(__file__).resolve().parent.parent
 FIGURES = {
     "curves": "FetchReach-v4/default-* FetchPush-v4/default-* FetchPickAndPlace-v4/default-* FetchSlide*/* "
     "Hand*/default-*",
-    "no-preset": "imperfect*/default-* metaworld*/default-*",
+    "no-preset": "imperfect*/default-*",
     "learners": "FetchPush-v4/td3-* FetchPush-v4/sac-* FetchPush-v4/tqc-*",
     "demonstrations": "*/*demos-*",
     "baselines": "CartPole-v1/ppo-seed* CartPole-v1/reinforce-seed* CartPole-v1/dqn-seed* Pendulum-v1/*",
@@ -90,7 +90,7 @@ def suite(*patterns):
     rates = [run.final["final"]["success_rate"] for run in runs]
     names = (run.task.partition(":")[2].removesuffix("-v0") for run in runs)
     rows = [[name, f"{run.steps:,}", f"{rate:.2f}"] for name, run, rate in zip(names, runs, rates, strict=True)]
-    means = [f"**Mean of {len(runs)}**", f"{mean(run.steps for run in runs):,.0f}", f"**{mean(rates):.3f}**"]
+    means = [f"Mean of {len(runs)}", f"{mean(run.steps for run in runs):,.0f}", f"{mean(rates):.3f}"]
     return markdown([["Task", "Decisions", "Final"], *rows, means])
 
 

@@ -128,6 +128,18 @@ def test_the_readme_claims_only_what_the_results_show():
     assert "stack" not in section("README.md", "Far goals and several objects")
 
 
+def test_the_suites_headline_is_the_mean_of_its_runs():
+    seen, unseen = (
+        [run.final["final"]["success_rate"] for run in find_runs(ROOT.glob(f"results/{folder}/*"))]
+        for folder in ("metaworld", "metaworld-unseen")
+    )
+    assert (len(seen), len(unseen)) == (35, 15)
+    means = [f"{statistics.mean(rates):.2f}" for rates in (seen + unseen, unseen)]
+    assert re.findall(r"0\.\d\d", section("README.md", "Your own task"))[:2] == means
+    solved = sum(rate >= 0.9 for rate in seen + unseen)
+    assert f"is {means[0]}, and {solved} tasks" in (DOCS / "results/meta-world.md").read_text()
+
+
 def test_the_results_say_which_version_ran_and_which_budget_grew():
     assert re.search(r"commit [0-9a-f]{7}", section("docs/results/other-tasks.md", "Unseen tasks"))
     hand = section("docs/results/fetch-and-hand.md", "An object in the hand")
