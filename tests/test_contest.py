@@ -53,6 +53,11 @@ def test_the_run_keeps_the_learner_that_reaches_more_goals_and_resumes_exactly(t
     assert_same_run(whole.out, tmp_path / "parts")
 
 
+def test_a_range_that_the_probe_narrows_is_on_trial(tmp_path):
+    found = read_config(train("far:Saturates-v0", tmp_path, **SHORT | {"steps": 1200}).out / "config.toml")
+    assert (found["action_range"], found["rival"]["action_range"], found["rival"]["random_actions"]) == (0.25, 1, 0.2)
+
+
 def test_a_rival_with_another_range_of_actions_learns_from_the_same_moves():
     agent = agent_for("toys:Point-v0", action_range=0.25, past_actions=1, rival={"action_range": 1})
     for _ in range(2):  # a match: each plays once
@@ -71,8 +76,8 @@ def test_a_rival_with_another_range_of_actions_learns_from_the_same_moves():
 @pytest.mark.slow
 @pytest.mark.learns
 def test_gentle_actions_are_given_up_where_they_cannot_reach_the_goal(tmp_path):
-    found = her.train(her.Config("far:Sticks-v0", tmp_path, steps=12_000, eval_every=12_000, eval_episodes=30))
-    assert read_config(tmp_path / "config.toml")["action_range"] == 0.25
+    given = {"action_range": 0.25, "rival": {"action_range": 1}, "eval_every": 12_000, "eval_episodes": 30}
+    found = her.train(her.Config("far:Sticks-v0", tmp_path, steps=12_000, **given))
     assert (her.load_policy(tmp_path / "checkpoint").action_range, found.success_rate > 0.8) == (1, True)
 
 

@@ -360,7 +360,8 @@ def test_her_new_opens_a_door_by_its_handle(tmp_path, capsys):
 )
 def test_her_new_drafts_each_job_and_its_scene_behaves_as_in_training(words, expected, tmp_path):
     task, env = drafted(tmp_path, *words.split())
-    assert task["object"][0].items() >= expected.items() and task["randomise"]["lag"] == [0, 3]
+    assert task["object"][0].items() >= expected.items()
+    assert 0.1 <= task["randomise"]["lag"][1] * task["period"] < 0.151  # a push to a pose has longer periods
     model = mujoco.MjModel.from_xml_path(str(tmp_path / "scene.xml"))
     ends = []
     for own in (model, env.model):
