@@ -2,6 +2,7 @@
 
 import functools
 import json
+from types import SimpleNamespace
 
 import mujoco
 import numpy as np
@@ -13,6 +14,7 @@ from test_jobs import JOBS, TINY, controlled, example, go
 
 import her
 from her.arms.task.sensors import Sensors
+from her.arms.task.tracks import Tracks
 from her.cli import main
 from her.envs.rollout import Episode
 from her.evaluation.conduct import conduct, episode_conduct
@@ -136,6 +138,22 @@ def test_a_target_changes_its_speed_smoothly():
         env.step(np.array([action, 0, 0, 1]))
         path.append(control.chain.positions(control.commanded)[0, 0])
     assert np.abs(np.diff(path)).max() < 0.5 * 0.4 * 0.05
+
+
+@pytest.mark.parametrize(
+    ("hand", "seen"),
+    [((-0.03, 0, 0), 0.028), ((-0.03, 0.03, 0), 0), ((-0.03, 0, 0.03), 0), ((0.001, 0, 0), 0), ((-0.07, 0, 0), 0)],
+    ids=["through it", "beside it", "over it", "away from it", "short of it"],
+)
+def test_a_late_reading_of_a_pushed_object_is_moved_ahead_of_the_hand(hand, seen):
+    given = {"things": ["box"], "scenery": [], "sizes": [0.04], "period": 0.05, "speed": 0.4, "gentle": True}
+    tracks, row = Tracks(SimpleNamespace(**given, gripper=None, symmetry=0, handles={}), 1), np.arange(1)
+    stale, move = np.array([[[0.0, 0, 0, 1, 0, 0, 0]]]), np.array([[0.01, 0, 0]])
+    tracks.begin(row, stale)
+    for step in range(3):
+        tracks.update(row, stale, hand + step * move, move, np.zeros(1, bool))
+    # The hand has gone 3 cm, and touches the box from 0.7 of its size.
+    np.testing.assert_allclose(tracks.poses[0, 0, :3], [seen, 0, 0], atol=1e-9)
 
 
 def test_conduct_is_summed_up_from_the_steps():

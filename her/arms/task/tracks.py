@@ -8,6 +8,8 @@ _LONGEST_LAG = 0.3  # seconds
 _PATIENCE = 0.5  # seconds for which a lost object is taken to lie where it was
 _IN_HAND = 0.9  # of an object's size
 _HELD_GAIN = 0.3  # the share of a reading's surprise that moves a held object
+_TOUCHING = 0.7  # of an object's size, from its middle to an effector that pushes it
+_PUSH_LAG = 0.15  # seconds of the hand's way that a reading may not show yet
 _JUMP_STEPS = 2.5  # of the effector; an object that seems to move further in a period must be seen there again
 
 
@@ -26,10 +28,12 @@ class Tracks:
         self._missing = np.zeros((width, count))  # seconds since a reading was believed, or the object was held
         # How far the hand has carried it in the last 0, 1, 2, ... periods.
         self._carried = np.zeros((width, count, 1 + int(np.ceil(_LONGEST_LAG / layout.period)), 3))
+        self._pushes = layout.gentle and not (layout.gripper or layout.symmetry or layout.handles) and count > 0
+        self._moves = np.zeros((width, int(np.ceil(_PUSH_LAG / layout.period - 1e-9)), 3))  # the hand's, newest first
 
     def begin(self, rows: np.ndarray, poses: np.ndarray) -> None:
         self.poses[rows], self._read[rows] = poses, poses[:, :, :3]
-        self._missing[rows] = self._carried[rows] = 0
+        self._missing[rows] = self._carried[rows] = self._moves[rows] = 0
 
     def lost(self, rows: np.ndarray) -> np.ndarray:
         return (self._missing[rows] > _PATIENCE).any(1)
@@ -58,4 +62,19 @@ class Tracks:
                 [poses[:, :, :3] + np.where(held, _HELD_GAIN, 1)[:, :, None] * surprise, read[:, :, 3:]], 2
             )
         self.poses[rows] = np.where(believed[:, :, None], read, poses)
+        if self._pushes:
+            self._moves[rows] = np.concatenate([move[:, None], self._moves[rows, :-1]], 1)
+            self.poses[rows, :, :2] = self._pushed(self.poses[rows, :, :3], hand + move, self._moves[rows])
         self._missing[rows] = (self._missing[rows] + layout.period) * ~(believed | held)
+
+    def _pushed(self, places: np.ndarray, hand: np.ndarray, moves: np.ndarray) -> np.ndarray:
+        """[n, things, 2]. The hand cannot have passed through an object, so one in its recent way lies ahead of it."""
+        sizes, flat = np.array(self._layout.sizes), places[:, :, :2].copy()
+        for age in reversed(range(moves.shape[1])):
+            then, step = (hand - moves[:, :age].sum(1))[:, None], moves[:, age, None, :2]
+            length = np.linalg.norm(step, axis=2)
+            way, offsets = step / length[:, :, None].clip(1e-9), flat - then[:, :, :2]
+            ahead, room = (offsets * way).sum(2), (_TOUCHING * sizes) ** 2 - np.square(offsets).sum(2)
+            hit = (room > 0) & (ahead > -length) & (then[:, :, 2] - places[:, :, 2] < sizes / 2)
+            flat += way * (hit * np.minimum(np.sqrt((room + ahead**2).clip(0)) - ahead, length))[:, :, None]
+        return flat
