@@ -76,8 +76,8 @@ def test_a_rival_with_another_range_of_actions_learns_from_the_same_moves():
 @pytest.mark.slow
 @pytest.mark.learns
 def test_gentle_actions_are_given_up_where_they_cannot_reach_the_goal(tmp_path):
-    given = {"action_range": 0.25, "rival": {"action_range": 1}, "eval_every": 12_000, "eval_episodes": 30}
-    found = her.train(her.Config("far:Sticks-v0", tmp_path, steps=12_000, **given))
+    given = {"action_range": 0.25, "rival": {"action_range": 1}, "waypoints": False, "frontier": False}
+    found = her.train(her.Config("far:Sticks-v0", tmp_path, steps=8000, eval_episodes=30, **given))
     assert (her.load_policy(tmp_path / "checkpoint").action_range, found.success_rate > 0.8) == (1, True)
 
 
