@@ -10,7 +10,7 @@ _NEARLY_AS_FAST = 0.6  # its speed under gentle random actions, against full one
 
 class Gentle(Aid):
     SWITCH = "is_gentle"
-    RIVAL = (("action_range", 1.0),)  # a current may move it as fast under any actions, and need strong ones to resist
+    RIVAL = (("action_range", 1.0),)  # gentle actions may be fast along one axis, and stick along another
 
     @classmethod
     def from_probe(cls, found: Measurements) -> dict[str, Any]:

@@ -118,7 +118,7 @@ class Aid:
         return steps
 
     def why_stalled(self) -> str | None:
-        """A likely cause and its remedy, if it knows one. It is asked only when a run has long failed to learn."""
+        """A likely cause and its remedy, if it knows one. It is shown only when a run has long failed to learn."""
 
     def finish(self, policy: GoalPolicy) -> Any:
         """The policy to evaluate and to save."""

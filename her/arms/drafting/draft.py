@@ -21,6 +21,7 @@ from her.arms.task.task_file import DEFAULTS, TaskFile
 from her.errors import InputError
 
 _EPISODES, _NEEDED = 16, 12
+_OBJECTS = {"reach": 0, "open": 0, "stack": 2}  # that a job needs, where that is not one
 _JOBS = {
     "reach": "reached its goal",
     "push": "pushed one object to its goal",
@@ -40,7 +41,7 @@ class Draft(NamedTuple):
 
 def draft(request: Request, out: Path, progress: Callable[[str], None]) -> Draft:
     kind = request.kind
-    count = request.objects or {"reach": 0, "open": 0, "stack": 2}.get(kind, 1)
+    count = request.objects or _OBJECTS.get(kind, 1)
     progress(f"Reading {request.model} and measuring its arm.")
     rig = Rig(Mjcf.read(request.model), str(request.model), request.effector, request.gripper)
     _require_hand(rig, motion(rig, kind))
@@ -165,7 +166,7 @@ def _search_grasp(plan: Plan) -> None:
 def _play(plan: Plan) -> scripts.Outcome:
     """With one object that moves, since a script that can move one can move each."""
     kind = plan.request.kind
-    table = DEFAULTS | plan.table(kind, {"reach": 0, "open": 0, "stack": 2}.get(kind, 1))
+    table = DEFAULTS | plan.table(kind, _OBJECTS.get(kind, 1))
     table["period"] = 0.05  # a script steers better with short steps
     scene = _scene(plan, table | {"object": [one | {"goal_yaw": None} for one in table["object"]]})
     if plan.kind in LIFTS and plan.any_yaw and table["object"] and not scene.layout.wrist:
