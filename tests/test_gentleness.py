@@ -147,12 +147,15 @@ def test_a_target_changes_its_speed_smoothly():
 )
 def test_a_late_reading_of_a_pushed_object_is_moved_ahead_of_the_hand(hand, seen):
     given = {"things": ["box"], "scenery": [], "sizes": [0.04], "period": 0.05, "speed": 0.4, "gentle": True}
-    tracks, row = Tracks(SimpleNamespace(**given, gripper=None, symmetry=0, handles={}), 1), np.arange(1)
+    tracks, row = (
+        Tracks(SimpleNamespace(**given, gripper=None, symmetry=0, handles={}, tip=[0.008, 0.01]), 1),
+        np.arange(1),
+    )
     stale, move = np.array([[[0.0, 0, 0, 1, 0, 0, 0]]]), np.array([[0.01, 0, 0]])
     tracks.begin(row, stale)
     for step in range(3):
         tracks.update(row, stale, hand + step * move, move, np.zeros(1, bool))
-    # The hand has gone 3 cm, and touches the box from 0.7 of its size.
+    # The hand has gone 3 cm, and touches the box from half its size and the tip's radius.
     np.testing.assert_allclose(tracks.poses[0, 0, :3], [seen, 0, 0], atol=1e-9)
 
 

@@ -168,7 +168,7 @@ def test_an_arm_without_position_actuators_gets_servos_within_its_force_limits(c
     added = servos(new(tmp_path, "push", *changes))
     limits = [added[name]["force"] for name in ("pan", "lift", "elbow", "wrist")]
     assert limits == [forces] * 4 if forces else 1 < min(limits) < max(limits) < 5  # a few times their loads
-    assert miss(made(tmp_path)) < 0.004
+    assert miss(made(tmp_path, gentle=False)) < 0.004
 
 
 def test_a_servo_s_gains_follow_from_its_inertia_and_its_load(tmp_path):
@@ -192,7 +192,7 @@ def test_a_servo_s_gains_follow_from_its_inertia_and_its_load(tmp_path):
 def test_a_servo_that_sags_or_sticks_is_replaced_under_its_name(changes, tmp_path):
     assert miss(her.make_env(written(tmp_path, model=edited(ARM, *changes))).unwrapped) > 0.02
     assert "lift" in servos(new(tmp_path, "push", *changes))
-    env = made(tmp_path)
+    env = made(tmp_path, gentle=False)
     assert miss(env) < 0.008
     assert env.scene.layout.actuators == ["pan motor", "lift motor", "elbow motor", "wrist motor"]
 
@@ -256,7 +256,7 @@ def test_of_two_arms_it_uses_the_one_that_holds_the_effector_and_the_other_stays
     task = new(tmp_path, "push", ARM, both.to_xml(), options=["--effector", "b/tip"])
     assert task["gripper"] == "b/right"
     assert np.mean(task["object"][0]["start"], 0)[1] == pytest.approx(0.6, abs=0.05)
-    env = made(tmp_path)
+    env = made(tmp_path, gentle=False)
     assert miss(env) < 0.004
     assert abs(env.data.joint("a/lift").qpos[0]) < 0.01
 

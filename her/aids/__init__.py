@@ -8,6 +8,7 @@ from her.agents.hindsight.aid import Aid
 from her.aids.angles import Angles
 from her.aids.carrying import Carrying
 from her.aids.effector import Effector
+from her.aids.facing import Facing
 from her.aids.fines import Fines
 from her.aids.frontier import Frontier
 from her.aids.gentle import Gentle
@@ -31,8 +32,9 @@ from her.user_code import plugins
 
 # In the order in which they act, and in which their inputs stand. A stored network depends on that order.
 BUILT_IN: tuple[type[Aid], ...] = (
-    *(ShownState, ShownGoal, Turns, Effector, Angles, Fines, Carrying, StagedGoals, Memory, Frontier, WaypointMap),
-    *(GoalNoise, Moved, Holding, Resting, Strokes, GoalBonus, Mirror, ReachFirst, LearntEffector, Gentle, GoalWatch),
+    *(ShownState, ShownGoal, Turns, Effector, Angles, Facing, Fines, Carrying, StagedGoals, Memory, Frontier),
+    *(WaypointMap, GoalNoise, Moved, Holding, Resting, Strokes, GoalBonus, Mirror, ReachFirst, LearntEffector),
+    *(Gentle, GoalWatch),
 )
 
 

@@ -10,7 +10,8 @@ from her.aids.effector import Effector
 from her.calibrate.probe import Measurements
 from her.envs.task import Task
 from her.errors import InputError
-from her.goals.angled import Angled, InOwnFrame
+from her.goals.angled import Angled
+from her.goals.frames import InOwnFrame
 from her.goals.point import Point
 from her.settings.fields import setting
 

@@ -75,9 +75,10 @@ class ReachFirst(Aid):
     def guide(self, inputs: np.ndarray, moment: Moment, rng: np.random.Generator) -> None:
         """Points some of the effectors that are far from their object at it."""
         position, achieved = self.position(moment.flat("observation")), moment.flat("achieved_goal")
-        point = self._object(achieved, moment.flat("desired_goal"))
+        goals = achieved, moment.flat("desired_goal")
+        point = self._object(*goals)
         guided = (np.linalg.norm(point - position, axis=1) > self.far) & (rng.random(len(inputs)) < _GUIDED_SHARE)
-        for span, values, _ in self._aimed(*[self.setup.goal.into_frame(achieved, point - position)] * 2):
+        for span, values, _ in self._aimed(*[self.setup.goal.into_frame(*goals, point - position)] * 2):
             inputs[guided, span] = values[guided] if np.ndim(values) else values
 
     def own_samples(self, store: ReplayBuffer, count: int, rng: np.random.Generator) -> Samples:
@@ -90,7 +91,9 @@ class ReachFirst(Aid):
         in_hindsight = store.to_device(rng.random((count, 1)) < _HINDSIGHT_SHARE)
         point = torch.where(in_hindsight, later, self._object(now[:, columns.achieved], now[:, columns.desired]))
         offset, next_offset = (
-            self.setup.goal.into_frame(rows[:, columns.achieved], point - self.position(rows[:, columns.observation]))
+            self.setup.goal.into_frame(
+                rows[:, columns.achieved], rows[:, columns.desired], point - self.position(rows[:, columns.observation])
+            )
             for rows in (now, after)
         )
         missed = next_offset.norm(dim=1) > _ARRIVED * self.unit

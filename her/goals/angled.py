@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from her.arrays import float32, library
+from her.arrays import library
 from her.goals.point import Point, Reading
 from her.goals.rotations import matrices
 
@@ -54,72 +54,3 @@ class Angled(Point, stored_as="angled"):
 
     def shown(self, reading: Reading, past: Any = None) -> Reading:
         return reading._replace(achieved=self.as_point(reading.achieved), desired=self.as_point(reading.desired))
-
-
-@dataclass(frozen=True)
-class InOwnFrame(Angled, stored_as="in-own-frame"):
-    """An object that turns in the plane of the goal's first two places. The networks see the scene from the object.
-
-    A push then looks the same however the object lies, so what is learnt at one angle holds at all.
-    """
-
-    effector: Sequence[int] = ()  # the observation's two columns for that plane
-    actions: Sequence[int] = ()  # the two that move the effector in it
-    observation_size: int = 0
-    hidden: Sequence[int] = ()  # its columns that only say, in the world's frame, what the networks see in the object's
-
-    def into_frame(self, achieved: Any, vectors: Any) -> Any:
-        return _turned(vectors, [(0, 1)], -self.radians(achieved))
-
-    def actions_into_frame(self, achieved: Any, actions: Any) -> Any:
-        return _turned(actions, [self.actions], -self.radians(achieved))
-
-    def actions_out_of_frame(self, achieved: Any, actions: Any) -> Any:
-        radians = float32(self.radians(achieved.reshape(-1, self.size)))
-        return _turned(actions, [self.actions], radians).clip(-1, 1)
-
-    def shown(self, reading: Reading, past: Any = None) -> Reading:
-        observation, achieved, desired, history = reading[:4]
-        xp, back, (x, y) = library(achieved), -self.radians(achieved), self.places[:2]
-        origin = {0: achieved[:, x], 1: achieved[:, y]}
-        here, there = (_moved(goals[:, self.places], origin) for goals in (achieved, desired))
-        observation = _moved(observation, dict(zip(self.effector, origin.values(), strict=True)))
-        observation = _replaced(_turned(observation, [self.effector], back), dict.fromkeys(self.hidden, 0 * back))
-        for start in range(0, past.changes_width, past.reading_size) if past else ():
-            goal = start + self.observation_size
-            turn = [goal + entry for entry in self.angle]
-            vectors = [[start + column for column in self.effector], (goal + x, goal + y), *[turn] * (len(turn) == 2)]
-            columns = dict.fromkeys([start + column for column in self.hidden], 0 * back)
-            if len(turn) == 1:  # where the angle wraps round, its change jumps by whole turns
-                columns[turn[0]] = xp.sin(self.symmetry * self.unit * history[:, turn[0]])
-            history = _replaced(_turned(history, vectors, back), columns)
-        if past and past.past_actions:
-            starts = range(past.changes_width, past.width, past.action_size)
-            history = _turned(history, [[start + action for action in self.actions] for start in starts], back)
-        return reading._replace(
-            observation=observation,
-            achieved=self.point_at(here, xp.zeros_like(back)),
-            desired=self.point_at(_turned(there, [(0, 1)], back), self.radians(desired) + back),
-            history=history,
-        )
-
-
-def _moved(rows: Any, origin: dict[int, Any]) -> Any:
-    return _replaced(rows, {column: rows[:, column] - start for column, start in origin.items()})
-
-
-def _turned(rows: Any, pairs: Sequence[Sequence[int]], radians: Any) -> Any:
-    """Each pair of columns is a vector in the plane."""
-    cosine, sine = library(rows).cos(radians), library(rows).sin(radians)
-    new: dict[int, Any] = {}
-    for x, y in pairs:
-        new |= {x: cosine * rows[:, x] - sine * rows[:, y], y: sine * rows[:, x] + cosine * rows[:, y]}
-    return _replaced(rows, new)
-
-
-def _replaced(rows: Any, columns: dict[int, Any]) -> Any:
-    pieces, start = [], 0
-    for column in sorted(columns):
-        pieces += [rows[:, start:column], columns[column][:, None]]
-        start = column + 1
-    return library(rows).concatenate([*pieces, rows[:, start:]], axis=1)

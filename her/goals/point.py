@@ -83,14 +83,14 @@ class Point(Portable, stored_as="point"):
         """Whole goals, in which that part has these."""
         return goals
 
-    def into_frame(self, achieved: Any, vectors: Any) -> Any:
+    def into_frame(self, achieved: Any, desired: Any, vectors: Any) -> Any:
         """Offsets between positions, as the networks see them. That is in the world's frame, for most kinds."""
         return vectors
 
-    def actions_into_frame(self, achieved: Any, actions: Any) -> Any:
+    def actions_into_frame(self, achieved: Any, desired: Any, actions: Any) -> Any:
         return actions
 
-    def actions_out_of_frame(self, achieved: Any, actions: Any) -> Any:
+    def actions_out_of_frame(self, achieved: Any, desired: Any, actions: Any) -> Any:
         return actions
 
     def shown(self, reading: Reading, past: Any = None) -> Reading:

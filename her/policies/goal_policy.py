@@ -84,9 +84,12 @@ class GoalPolicy(Policy):
         xp = library(inputs)
         if self.mode:
             inputs = xp.concatenate([inputs, xp.full_like(inputs[:, :1], self.mode)], axis=1)
-        return self.inputs.goal.actions_out_of_frame(
-            observations.get("achieved_goal"), xp.tanh(self.outputs(inputs)[0])
-        )
+        return self.out_of_frame(observations, xp.tanh(self.outputs(inputs)[0]))
+
+    def out_of_frame(self, observations: Observations, actions: Any) -> Any:
+        """The networks' actions, in the task's frame."""
+        goals = observations.get("achieved_goal"), observations.get("desired_goal")
+        return self.inputs.goal.actions_out_of_frame(*goals, actions)
 
     def reading(self, observations: Observations) -> Any:
         """What the history is made of."""

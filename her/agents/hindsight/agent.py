@@ -201,7 +201,9 @@ class HindsightAgent(Agent):
         inputs = policy.inputs.normalise_(np, inputs, policy.mean, policy.std, policy.whitening)
         inputs = np.pad(inputs, [(0, 0), (0, self.parts.aid_inputs)])
         self.learner.critics.eval()
-        actions = policy.inputs.goal.actions_into_frame(seen["achieved_goal"], actions.clip(-1, 1))
+        actions = policy.inputs.goal.actions_into_frame(
+            seen["achieved_goal"], seen["desired_goal"], actions.clip(-1, 1)
+        )
         with torch.no_grad():
             values = self.learner.value(torch.from_numpy(inputs), torch.from_numpy(actions))[:, 0].numpy()
         return policy.action_range * policy.actions(seen, history), self.batches.returns.to_task_units(values)

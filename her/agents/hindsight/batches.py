@@ -142,7 +142,7 @@ class Batches:
             own[:, : values.shape[1]] = values
         for span, now, after in samples.inputs:
             inputs[:, span], next_inputs[:, span] = now, after
-        taken = samples.now[:, columns.achieved], samples.now[:, columns.action]
+        taken = (samples.now[:, span] for span in (columns.achieved, columns.desired, columns.action))
         packed[:, layout.action] = self._inputs.goal.actions_into_frame(*taken)
         packed[:, layout.reward] = reward[:, None]
         packed[:, layout.discount] = (discount * ~samples.terminal)[:, None]

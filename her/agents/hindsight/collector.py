@@ -42,7 +42,7 @@ def collect(
             aid.guide(inputs[:, -parts.layout.input_size :], moment, rng)  # any images' features come before these
         raw, log_std = policy.outputs(inputs)
         actions = np.tanh(rng.normal(raw, np.exp(log_std)) if log_std.size else raw)
-        actions = parts.inputs.goal.actions_out_of_frame(moment.observations["achieved_goal"], actions)
+        actions = policy.out_of_frame(moment.observations, actions)
         # A stochastic actor explores by its own spread.
         explorer = parts.explorer or GaussianNoise(0 if log_std.size else settings.noise, settings.random_actions)
         return explorer(actions, moment, rng)

@@ -173,7 +173,7 @@ def _play(plan: Plan) -> scripts.Outcome:
         plan.any_yaw = False
         return _play(plan)
     if plan.kind == "push":
-        return scripts.Push(scene, list(range(_EPISODES)), plan.rig.hand.tip(plan.height)[1]).play()
+        return (scripts.PushLevel if scene.layout.level else scripts.Push)(scene, list(range(_EPISODES))).play()
     script = {"reach": scripts.Reach, "pick": scripts.Pick, "open": scripts.Open}.get(kind, scripts.Place)
     return script(scene, list(range(_EPISODES))).play()
 

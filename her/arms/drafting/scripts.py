@@ -7,12 +7,12 @@ import numpy as np
 
 from her.arms.drafting.parts import carried
 from her.arms.model.kinematics import shortened
+from her.arms.task.pushing import clear_radius
 from her.arms.task.scene import Scene
 from her.arms.task.simulator import ArmSimulator
 from her.planners.carry import Carry
 
 _UP = np.array([0, 0, 1.0])
-_WAIT = 4  # periods in which a script learns how far the arm sags
 _GAIN = 0.6  # of the way to its aim, in a period; smoothed targets would overshoot with more
 _STAY = 3  # periods for which a success must last
 
@@ -25,6 +25,8 @@ class Outcome(NamedTuple):
 
 class Reach:
     """Plays one episode for each seed. A subclass says where the effector goes."""
+
+    _WAIT = 4  # periods in which it learns how far the arm sags
 
     def __init__(self, scene: Scene, seeds: list[int]) -> None:
         self.scene, self.size, self.count = scene, scene.size, len(seeds)
@@ -48,15 +50,16 @@ class Reach:
             self.effector = self.seen["observation"][:, :3]
             self.object += 0.6 * (self.seen["achieved_goal"][:, :3] - self.object)  # which smooths the tracker's noise
             commanded = control.chain.positions(control.commanded)
-            if period <= _WAIT:
+            if period <= self._WAIT:
                 sag = commanded - self.effector
             self.target = commanded - sag
-            moves = _GAIN * (self.aims() - self.target) / control.effector_step if period >= _WAIT else 0 * commanded
-            actions = np.column_stack([shortened(moves, 1), self.grip])[:, : control.action_size]
+            moves = _GAIN * (self.aims() - self.target) if period >= self._WAIT else 0 * commanded
+            moves = shortened(moves / control.effector_step, 1)
+            actions = np.column_stack([moves, self.grip])[:, : control.action_size]
             step = self.simulator.step(actions[rows], rows)
             for key, values in step.observations.items():
                 self.seen[key][rows] = values
-            streak[rows], periods[rows] = (streak[rows] + 1) * step.success, period + 1 - _WAIT - _STAY
+            streak[rows], periods[rows] = (streak[rows] + 1) * step.success, period + 1 - self._WAIT - _STAY
             for row in rows[:: 1 if period % 10 == 0 else len(rows)]:
                 hits[row] |= self._touching(row)
             if not len(rows := rows[streak[rows] < _STAY]):
@@ -76,9 +79,9 @@ class Reach:
 class Push(Reach):
     """Goes over the object to get behind it, and pushes. It starts again if the object slips aside."""
 
-    def __init__(self, scene: Scene, seeds: list[int], tip_width: float) -> None:
+    def __init__(self, scene: Scene, seeds: list[int]) -> None:
         super().__init__(scene, seeds)
-        self._clear = 0.85 * self.size + 0.6 * tip_width  # between their middles, with the object turned any way
+        self._clear = 0.85 * self.size + 1.2 * scene.layout.tip[0]  # between their middles, at any yaw
         self._pushing = np.zeros(self.count, bool)
 
     def aims(self) -> np.ndarray:
@@ -99,6 +102,27 @@ class Push(Reach):
         blocked = (back[:, 0] < 0.8 * self._clear) & (height < self.scene.height)
         over = np.where(blocked[:, None], self.target, behind) * flat + (self.goal + 1.4 * self.scene.height) * _UP
         return np.where(self._pushing[:, None], pushed, np.where(there[:, None], behind, over))
+
+
+class PushLevel(Reach):
+    """Goes round the object to get behind it, and pushes. It goes round again if the object slips aside."""
+
+    _WAIT = 0  # control moves a pushing hand from the start
+
+    def __init__(self, scene: Scene, seeds: list[int]) -> None:
+        super().__init__(scene, seeds)
+        self._clear = 1.4 * clear_radius(scene.layout)
+        self._pushing = np.zeros(self.count, bool)
+
+    def aims(self) -> np.ndarray:
+        here, hand, goal = (own[:, 0] + 1j * own[:, 1] for own in (self.object, self.effector, self.goal))
+        left, way = abs(goal - here), np.exp(1j * np.angle(goal - here))
+        behind = (here - hand) / way  # its angle is how far round the hand still has to go
+        self._pushing = abs(np.angle(behind)) < np.where(self._pushing, 0.6, 0.25)
+        ahead = np.minimum(0.6 * left, 0.8 * self.size) * (left > 0.4 * self.scene.task.tolerance)
+        left_round = np.angle(behind) - np.angle(behind).clip(-0.7, 0.7) * (abs(behind) > 0.7 * self._clear)
+        aims = here - way * np.where(self._pushing, behind.real - ahead, self._clear * np.exp(1j * left_round))
+        return np.column_stack([aims.real, aims.imag, self.target[:, 2]])
 
 
 class Pick(Reach):

@@ -42,18 +42,3 @@ class Descent(NamedTuple):
         widths = np.array([*(width for width, _ in layout.grasps), *layout.sizes[len(layout.grasps) :]])
         own = [layout.things.index(name) for name in layout.parts]
         return (np.linalg.norm(self.places[:, own, :2] - effector[:, None, :2], axis=2) / widths[own]).min(1)
-
-
-def level_moves(layout: Layout, actions: np.ndarray, places: np.ndarray, height: np.ndarray) -> np.ndarray:
-    """[n, 3], for pushing to a pose with actions [n, 2]. A hand that is this high first steps off the object, and down.
-
-    `places` [n, 1 + things, 3] are the effector's and the things'.
-    """
-    name = layout.parts[0]
-    hull, hand = np.array(layout.hulls[name]), np.array(layout.hand)
-    away = places[:, 0, :2] - places[:, 1 + layout.things.index(name), :2]
-    gaps = np.linalg.norm(away, axis=1, keepdims=True).clip(1e-9)
-    spans = np.linalg.norm(hand[:, :3], axis=1)  # from the effector; the nearest are the hand's tip
-    radius = np.linalg.norm(hull[:, :2], axis=1).max() + spans[spans < np.ptp(hull[:, 2])].max(initial=0)
-    high = height[:, None] > np.ptp(hull[:, 2]) / 2
-    return np.hstack([np.where(high, away / gaps * (gaps < radius), actions), np.where(high & (gaps < radius), 0, -1)])

@@ -6,10 +6,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from her.arms.model.kinematics import Chain, shortened
-from her.arms.task.approach import Descent, level_moves
+from her.arms.task.approach import Descent
 from her.arms.task.fingers import Fingers
 from her.arms.task.goals import Goals, turned, yaws
 from her.arms.task.layout import Layout
+from her.arms.task.pushing import LevelMoves
 from her.arms.task.tracks import Tracks
 from her.arms.task.wrist import meeting_turns
 
@@ -38,8 +39,8 @@ class Control:
         self.goals, self.tracks, self.fingers = Goals(layout), Tracks(layout, width), Fingers(layout, width)
         self._moves = len(layout.joints) if layout.by_joints else 3
         self._turns = bool(layout.wrist and layout.symmetry)  # an action turns what the hand holds
-        self._level = self.in_own_frame and layout.floor is not None  # it then needs no action for its height
-        self.action_size = self._moves - self._level + self._turns + bool(layout.gripper)
+        self._level = LevelMoves(layout) if layout.level else None  # it then needs no action for its height
+        self.action_size = self._moves - layout.level + self._turns + bool(layout.gripper)
         self.actuators = [*layout.actuators, *(layout.gripper.ends if layout.gripper else [])]
         self.joint_step = layout.joint_speed * layout.period  # the most that a joint's target moves at a time
         self.effector_step = layout.speed * layout.period  # likewise for the effector, along each axis
@@ -138,6 +139,11 @@ class Control:
         places = np.arange(6 * (1 + count)).reshape(2, 1 + count, 3)[:, 1:]
         return np.hstack([*places, np.arange(width - 6 * count, width).reshape(6, count).T])
 
+    def plane_columns(self, width: int) -> tuple[list[int], list[int]]:
+        """The x and y of each position, and of each other vector, in the observation of a hand that stays level."""
+        pairs = np.array([*range(0, 18, 3), width - 6, width - 3])[:, None] + [0, 1]
+        return pairs[:2].ravel().tolist(), pairs[2:].ravel().tolist()
+
     def own_columns(self, width: int) -> list[int]:
         """Those of an observation of this width that the arm senses of itself."""
         if self.in_own_frame:  # its moves are then measured from the object
@@ -159,7 +165,7 @@ class Control:
         point, axes, _ = chain.linearised(before)
         lowest = point[:, 2] + (axes[:, 2] @ self._hand[:3] - self._hand[3]).min(1)
         if self._level:
-            move = level_moves(layout, actions, self.places[rows], lowest - layout.floor)
+            move = self._level(actions, (point - self.places[rows, 1])[:, :2], lowest - layout.floor)
         if layout.gentle:
             move = self._move[rows] = going * (move + 0.5 ** (layout.period / _SMOOTHING) * (self._move[rows] - move))
         if layout.by_joints:

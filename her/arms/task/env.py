@@ -187,7 +187,7 @@ class Arm(Robot):
         self.env = env
         self.scene = scene = env.scene
         layout = scene.layout
-        kind = "lift" if layout.gripper else "turn" if layout.symmetry else "push"
+        kind = "lift" if layout.gripper else "turn" if layout.symmetry else "level" if layout.level else "push"
         self.mesh_detail = 0.012 * scene.anatomy.reach
         self.id = f"TaskFile:{kind if layout.things else 'reach'}"
 

@@ -44,6 +44,15 @@ class HandShape:
         ways /= np.linalg.norm(ways, axis=1, keepdims=True)
         return every[np.unique((ways @ every[:, :3].T + every[:, 3]).argmax(1))].round(5).tolist()
 
+    def tip(self, height: float) -> list[float]:
+        """The mean and the largest radius of the closed hand, from its lowest point up to this height."""
+        every = np.concatenate([self._states[0], np.zeros((1, 4))])
+        points, radii = every[:, :3] @ self._axes.T, every[:, 3]
+        low = points[:, 2] - radii <= (points[:, 2] - radii).min() + height
+        ways = turned(np.array([1.0, 0, 0]), np.arange(16) * np.pi / 8)
+        reaches = (ways @ points[low].T + radii[low]).max(1)
+        return [round(float(reaches.mean()), 5), round(float(reaches.max()), 5)]
+
     def limit_squeeze(self, force: float, depth: float) -> Gripper:
         """Limits the model's actuators, so that fingers which grip this deep press with no more than the force."""
         model, gripper = self._anatomy.model, self._gripper

@@ -1,5 +1,6 @@
 """All that control needs to know of a task, as JSON can hold it. A saved policy carries it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -92,7 +93,9 @@ class Layout:
     gentle: bool = False
     wrist: Wrist | None = None
     hand: list[list[float]] = field(default_factory=list)  # balls (x, y, z, radius) around it, in the effector's frame
+    tip: Sequence[float] = (0, 0)  # the mean and the largest radius of that part of it which can push an object
     floor: float | None = None  # the height that a gentle hand stays above
+    level: bool = False  # whether it pushes at that height, and stays near its object
     keep_out: list[float] = field(default_factory=list)  # (x, y, radius) of the base, where the arm would hit itself
     grasps: list[list[float]] = field(default_factory=list)  # where objects are lifted: each one's width, and its top
     # The rest serves only to check a robot's readings. What is not known is checked more loosely.

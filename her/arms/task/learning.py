@@ -34,6 +34,11 @@ def learner_settings(scene: Scene, control: Control, width: int) -> dict[str, An
         hidden = np.concatenate([columns[:, :2].ravel(), columns[own, 6:]])
         values |= {"frame_actions": [0, 1], "frame_hidden": hidden.tolist(), "length_scale": size / 2}
         values |= {"near_distance": min(size / 2, 4 * tolerance), "reach_distance": 0.8 * size, "past_readings": 1}
+        if layout.level:  # the hand is always near, and leading it to the object would keep it from going round
+            values["reach_distance"] = round(float(np.ptp(layout.workspace, axis=0).sum()), 3)
+    elif layout.level:
+        places, vectors = control.plane_columns(width)
+        values |= {"facing_places": places, "facing_vectors": vectors}
     if len(layout.parts) > 1:
         parts = [layout.things.index(name) for name in layout.parts]
         values |= {"goal_parts": len(parts), "object_columns": columns[parts].ravel().tolist(), "length_scale": size}

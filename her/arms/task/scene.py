@@ -1,5 +1,6 @@
 """Lays a task file's task out in its model: where the arm starts, where it may go, and how it grips."""
 
+import dataclasses
 import itertools
 
 import mujoco
@@ -14,6 +15,7 @@ from her.arms.task.building import build_model
 from her.arms.task.goals import Goals, turned, yaws
 from her.arms.task.hand import HandShape
 from her.arms.task.layout import Gripper, Layout
+from her.arms.task.pushing import is_clear
 from her.arms.task.task_file import Object, TaskFile
 from her.arms.task.things import Things, with_carriers
 from her.errors import InputError
@@ -132,6 +134,7 @@ class Scene:
             gentle=task.gentle,
             wrist=wrist,
             hand=hand.outermost() if hand and task.gentle else [],
+            tip=hand.tip((1 - _CLEARANCE) * self.height) if hand and task.gentle else [0, 0],
             floor=self._floor(heights) if task.gentle else None,
             keep_out=hand.keep_out(np.concatenate([*self.places.values()])) if hand and task.gentle else [],
             grasps=self._grasps() if task.gentle and self._lifted else [],
@@ -139,6 +142,7 @@ class Scene:
             table=table_height(model),
             hulls={one.name: hull(model, one.name) for one in task.object},
         )
+        self.layout = dataclasses.replace(self.layout, level=self._pushes_level())
         self.goals = Goals(self.layout)
         if self.layout.symmetry and len(self.layout.parts) > 1:
             raise InputError("goal_yaw needs a task in which only that object has a goal. Remove it, or the others.")
@@ -149,6 +153,18 @@ class Scene:
         for name, handle in self.things.handles.items():
             poses.append(handle.poses(positions[:, self.model.joint(name).qposadr[0]])[:, None])
         return np.concatenate(poses, 1)
+
+    def _pushes_level(self) -> bool:
+        layout = self.layout
+        if (
+            layout.floor is None
+            or layout.gripper
+            or layout.by_joints
+            or not len(layout.things) == len(self.bodies) == 1
+        ):
+            return False
+        (box,), places = self.extents.values(), np.concatenate([*self.places.values()])
+        return not (self.task.avoid or layout.seats) and is_clear(self.model, self.start, self.bodies[0], box, places)
 
     def _above(self) -> np.ndarray:
         """Where the effector is in the ready pose."""

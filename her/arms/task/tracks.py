@@ -8,7 +8,6 @@ _LONGEST_LAG = 0.3  # seconds
 _PATIENCE = 0.5  # seconds for which a lost object is taken to lie where it was
 _IN_HAND = 0.9  # of an object's size
 _HELD_GAIN = 0.3  # the share of a reading's surprise that moves a held object
-_TOUCHING = 0.7  # of an object's size, from its middle to an effector that pushes it
 _PUSH_LAG = 0.15  # seconds of the hand's way that a reading may not show yet
 _JUMP_STEPS = 2.5  # of the effector; an object that seems to move further in a period must be seen there again
 
@@ -74,7 +73,7 @@ class Tracks:
             then, step = (hand - moves[:, :age].sum(1))[:, None], moves[:, age, None, :2]
             length = np.linalg.norm(step, axis=2)
             way, offsets = step / length[:, :, None].clip(1e-9), flat - then[:, :, :2]
-            ahead, room = (offsets * way).sum(2), (_TOUCHING * sizes) ** 2 - np.square(offsets).sum(2)
+            ahead, room = (offsets * way).sum(2), (sizes / 2 + self._layout.tip[0]) ** 2 - np.square(offsets).sum(2)
             hit = (room > 0) & (ahead > -length) & (then[:, :, 2] - places[:, :, 2] < sizes / 2)
             flat += way * (hit * np.minimum(np.sqrt((room + ahead**2).clip(0)) - ahead, length))[:, :, None]
         return flat
