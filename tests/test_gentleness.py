@@ -8,11 +8,13 @@ import mujoco
 import numpy as np
 import pytest
 from helpers import train
-from small_arm import EXACT
+from small_arm import ARM, EXACT, GRIP, edited, written
 from test_controller import Wild
 from test_jobs import JOBS, TINY, controlled, example, go
 
 import her
+from her.arms.task.droop import Droop
+from her.arms.task.export import write_scene
 from her.arms.task.sensors import Sensors
 from her.arms.task.tracks import Tracks
 from her.cli import main
@@ -125,7 +127,7 @@ def test_the_arm_holds_still_while_its_object_is_lost_or_out_of_reach(pose, pati
 def test_the_arm_holds_still_at_the_goal_and_goes_on_when_that_moves():
     env, robot, play = driven()
     moves = play(10, goals={"block": env.data.joint("block").qpos[:3] + np.array([0.005, 0, 0])})
-    assert moves[:3].all() and not moves[5:].any() and robot.done
+    assert moves[:2].all() and not moves[2:].any() and robot.done  # the fourth reading at the goal stops it
     assert play(6)[2:].all() and not robot.done
 
 
@@ -157,6 +159,54 @@ def test_a_late_reading_of_a_pushed_object_is_moved_ahead_of_the_hand(hand, seen
         tracks.update(row, stale, hand + step * move, move, np.zeros(1, bool))
     # The hand has gone 3 cm, and touches the box from half its size and the tip's radius.
     np.testing.assert_allclose(tracks.poses[0, 0, :3], [seen, 0, 0], atol=1e-9)
+
+
+def test_a_hand_that_hangs_below_its_target_droops_and_one_that_is_late_does_not():
+    droop, rows = Droop(0.2, 3), np.arange(3)
+    droop.begin(rows, np.full(3, 0.1))
+    # One sags by 8 mm, one is half of the way up to a new target, and one is still on its way down.
+    seen = droop.update(rows, np.array([0.1, 0.14, 0.06]), np.array([0.092, 0.12, 0.08]))
+    np.testing.assert_allclose(seen, [0.008, 0, 0], atol=1e-12)
+    for _ in range(5):
+        seen = droop.update(rows[:1], np.array([0.1]), np.array([0.1]))
+    assert seen == pytest.approx([0.004])
+
+
+def test_an_arm_that_sags_by_more_than_its_clearance_still_keeps_off_the_table():
+    env = her.make_env(JOBS / "tee.toml", **EXACT | {"gain": 0.3, "period": 0.05}).unwrapped
+    env.robot.watch_conduct()
+    env.reset(seed=0)
+    hits = [env.step([0, 0])[4]["conduct"]["hit"] for _ in range(40)]
+    control, layout = env.simulator.control, env.scene.layout
+    assert control.chain.positions(control.commanded)[0, 2] - control.places[0, 0, 2] > layout.floor
+    assert max(hits[20:]) == 0
+
+
+def test_an_empty_hand_stays_open_until_it_is_around_an_object():
+    env = faulty()
+    env.reset(seed=0)
+    block, fingers = env.data.joint("block").qpos[:3].copy(), env.simulator.control.fingers
+    go(env, block + np.array([0, 0, 0.06]), -1, 20)
+    assert fingers.asked[0] == 1
+    go(env, block, -1, 30)
+    assert fingers.gripping[0]
+
+
+def test_the_limit_on_the_squeeze_leaves_damped_fingers_their_speed(tmp_path):
+    model = edited(ARM, '<joint name="left"', '<joint name="left" damping="200"')
+    path = written(tmp_path, "format_version = 2\n" + GRIP, model)
+
+    def top_speed(**keys):
+        env = her.make_env(path, **keys).unwrapped
+        servo, joint = env.model.actuator("jaw"), env.model.joint("left")
+        stalled = -servo.biasprm[1] * np.ptp(env.scene.layout.gripper.targets)
+        return min(servo.forcerange[1] if servo.forcelimited[0] else np.inf, stalled) / joint.damping[0], env
+
+    speed, env = top_speed(grip_force=1)
+    assert env.model.joint("left").damping[0] < 100 and speed == pytest.approx(top_speed(gentle=False)[0], rel=0.01)
+    write_scene(env.simulator, tmp_path / "scene.xml")
+    saved = mujoco.MjModel.from_xml_path(str(tmp_path / "scene.xml"))
+    np.testing.assert_allclose(saved.dof_damping, env.model.dof_damping, rtol=1e-4)
 
 
 def test_conduct_is_summed_up_from_the_steps():

@@ -63,7 +63,8 @@ def test_a_high_hand_comes_down_beside_the_object_and_a_far_one_is_drawn_back(en
     assert radius == pytest.approx(0.015 * 2**0.5 + layout.tip[1]) and 0 < layout.tip[0] <= layout.tip[1] < 0.03
     gaps = np.array([0.5 * radius, radius + step, radius + step, radius + 1.5 * step, radius + 9 * step])
     moves = LevelMoves(layout)(np.tile([0, 0.5], (5, 1)), gaps[:, None] * [1, 0], np.array([0.05, 0.05, 0, 0, 0]))
-    expected = [[1, 0, 0], [0, 0, -1], [0, 0.5, -1], [-0.5, 0.5, -1], [-1, 0.25, -1]]
+    down = 0.05 * (1 - 0.5 ** (1 / 3)) / step  # half of the way in three periods
+    expected = [[1, 0, 0], [0, 0, -down], [0, 0.5, 0], [-0.5, 0.5, 0], [-1, 0.25, 0]]
     np.testing.assert_allclose(moves, expected, atol=1e-9)
 
 

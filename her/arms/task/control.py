@@ -7,6 +7,7 @@ import numpy as np
 
 from her.arms.model.kinematics import Chain, shortened
 from her.arms.task.approach import Descent
+from her.arms.task.droop import Droop
 from her.arms.task.fingers import Fingers
 from her.arms.task.goals import Goals, turned, yaws
 from her.arms.task.layout import Layout
@@ -19,7 +20,7 @@ _SMOOTHING = 0.05  # seconds after which a gentle target still keeps half of its
 _LANDING = 0.5  # the share of the way down to the floor that it may go in a period
 _WRIST_SHARE = 0.7  # of a joint's speed, which leaves some for keeping the hand's yaw as the arm swings
 _WRIST_GAIN = 0.5  # the share of its turn that it makes in a period, which smooths a tracker's noise
-SURE = 4  # periods right at the goal, or more near its edge, after which the goal counts as met
+SURE = 4  # periods well inside the tolerance, or more near its edge, after which the goal counts as met
 
 
 class Readings(NamedTuple):
@@ -51,14 +52,16 @@ class Control:
         self.places = np.zeros((width, 1 + len(layout.things), 3))  # of the effector and the things
         self._move = np.zeros((width, self._moves))  # the latest, in an action's units
         self._yaw, self._askew = np.zeros((2, width))  # of the wrist's target, and the turn that it should still make
+        self._droop = Droop(layout.period, width)
+        self._opens = np.zeros(width, bool)  # an empty hand, which has nothing to close around yet
         self._sure = np.zeros(width)  # that the goal is met
         self.done, self.still = np.zeros((2, width), bool)  # it is, and the targets stay as they are
 
     def copy(self) -> Self:
         """One that goes on from here without changing this one."""
         other = copy.copy(self)
-        other.tracks, other.fingers = copy.copy(self.tracks), copy.copy(self.fingers)
-        for own in (vars(other), vars(other.tracks), vars(other.fingers)):
+        parts = other.tracks, other.fingers, other._droop = [*map(copy.copy, (self.tracks, self.fingers, self._droop))]
+        for own in map(vars, (other, *parts)):
             own.update({name: value.copy() for name, value in own.items() if isinstance(value, np.ndarray)})
         return other
 
@@ -67,8 +70,9 @@ class Control:
         self.commanded[rows] = readings.joints.clip(self.chain.low, self.chain.high)
         self.measured[rows] = readings.joints
         self.places[rows, 0] = self.chain.positions(readings.joints)
+        self._droop.begin(rows, self.places[rows, 0, 2])
         self.set_up(rows, readings.objects)
-        for state in (self._move, self._yaw, self._sure, self.done, self.still):
+        for state in (self._move, self._yaw, self._opens, self._sure, self.done, self.still):
             state[rows] = 0
         if self.layout.gripper:
             self.fingers.begin(rows, readings.gripper)
@@ -117,7 +121,7 @@ class Control:
             margins = np.where(own.is_let_go(achieved).all(1), margins, -1)
         self.still[rows] = lost = self.tracks.lost(rows)
         # Evidence adds up, so that one noisy reading neither stops the arm nor starts it again.
-        self._sure[rows] = sure = (self._sure[rows] + margins).clip(0, SURE) * ~lost
+        self._sure[rows] = sure = (self._sure[rows] + (3 * margins).clip(-1.5, 1)).clip(0, SURE) * ~lost
         self.done[rows] = (sure == SURE) | (self.done[rows] & (sure > SURE / 2))
         if self.layout.gentle:
             self.still[rows] |= self.done[rows] | (self.out_of_reach(poses[:, :, :3]) & ~self.fingers.gripping[rows])
@@ -164,6 +168,8 @@ class Control:
         move, empty, waits = actions[:, : self._moves], ~self.fingers.gripping[rows], np.zeros(len(rows), bool)
         point, axes, _ = chain.linearised(before)
         lowest = point[:, 2] + (axes[:, 2] @ self._hand[:3] - self._hand[3]).min(1)
+        if layout.floor is not None:
+            lowest -= self._droop.update(rows, point[:, 2], self.places[rows, 0, 2])
         if self._level:
             move = self._level(actions, (point - self.places[rows, 1])[:, :2], lowest - layout.floor)
         if layout.gentle:
@@ -176,7 +182,8 @@ class Control:
             if layout.grasps:
                 descent = Descent(layout, self.places[rows, 1:], lowest)
                 # A hand that left before its fingers had closed would get only a corner of the object.
-                waits = self.fingers.closing(rows) & descent.is_around(point)
+                waits = self.fingers.closing(rows) & (around := descent.is_around(point))
+                self._opens[rows] = empty & ~around & (not layout.handles)
                 wanted[waits, :2], wanted[waits, 2] = point[waits, :2], np.minimum(wanted, point)[waits, 2]
                 floor = np.where(
                     empty & ~waits, descent.floor(wanted, self.fingers.asked[rows], self._askew[rows]), floor
@@ -212,7 +219,8 @@ class Control:
         targets = joints * layout.ratios
         if not layout.gripper:
             return targets
-        return np.concatenate([targets, self.fingers.targets(rows, actions[:, -1], self.still[rows])], 1)
+        grip = np.where(self._opens[rows], 1, actions[:, -1])
+        return np.concatenate([targets, self.fingers.targets(rows, grip, self.still[rows])], 1)
 
     def _turned(self, rows: np.ndarray, actions: np.ndarray, waits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The `directions` for the effector. An empty hand turns to meet an object, and an action turns a held one."""

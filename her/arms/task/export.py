@@ -3,6 +3,8 @@
 from pathlib import Path
 from xml.sax.saxutils import escape, quoteattr
 
+import numpy as np
+
 from her.arms.model.mjcf import compiled
 from her.arms.task.building import build_model
 from her.arms.task.simulator import ArmSimulator
@@ -12,10 +14,15 @@ from her.formats import storage
 def write_scene(simulator: ArmSimulator, path: Path) -> None:
     """Its keyframe is the start of one episode. Meshes and textures go in a folder beside it."""
     scene, folder = simulator.scene, f"{path.stem}-assets"
-    spec = build_model(scene.mjcf, scene.written).spec
+    built = build_model(scene.mjcf, scene.written)
+    spec = built.spec
     for actuator in spec.actuators:  # the squeeze was limited in the compiled model
         own = scene.model.actuator(actuator.name)
         actuator.forcelimited, actuator.forcerange = bool(own.forcelimited[0]), own.forcerange
+    for dof in np.flatnonzero(scene.model.dof_damping != built.model.dof_damping):  # and its damping with it
+        spec.joint(scene.model.joint(scene.model.dof_jntid[dof]).name).damping *= (
+            scene.model.dof_damping[dof] / built.model.dof_damping[dof]
+        )
     simulator.reset([0])
     data = simulator.copies[0].data
     spec.add_key(name="start", qpos=data.qpos, ctrl=data.ctrl, act=data.act)

@@ -67,9 +67,13 @@ class HandShape:
             )
             # The work that the actuators do over their travel is that of the force over the fingertips' gap.
             most = force / _LEVERAGE * max(opened - closed, 1e-3) / travel / len(gripper.ends)
+            stalled = -own.biasprm[1] * travel
+            before = min(np.abs(own.forcerange).max(), stalled) if own.forcelimited[0] else stalled
+            # The limit stands for a target that stays near. It must not slow fingers that move freely.
+            model.dof_damping[model.jnt_dofadr[[*servos.driven_joints(model, own.id)]]] *= min(most / before, 1)
             own.forcerange = own.forcerange.clip(-most, most) if own.forcelimited[0] else [-most, most]
             own.forcelimited = True
-            squeeze = max(squeeze, most / (-own.biasprm[1] * travel))
+            squeeze = max(squeeze, most / stalled)
         return dataclasses.replace(gripper, squeeze=float(squeeze))
 
     def wrist(self, depth: float, grips: dict[str, list[list[float]]]) -> Wrist | None:

@@ -10,6 +10,7 @@ from her.arms.model.kinematics import shortened
 from her.arms.task.layout import Layout
 
 _HOVER = 0.2  # of the object's height, so that it clears its table
+_LANDING = 0.15  # seconds in which the hand halves its height. A soft arm that comes down faster swings into the table.
 _FLAT = 0.1  # likewise; starts and goals that differ by less in height lie on one surface
 
 
@@ -40,6 +41,7 @@ class LevelMoves:
         (hull,) = layout.hulls.values()
         self._radius, self._step = clear_radius(layout), layout.speed * layout.period
         self._down = np.ptp(np.array(hull)[:, 2]) / 2
+        self._landing = 1 - 0.5 ** (layout.period / _LANDING)
 
     def __call__(self, actions: np.ndarray, away: np.ndarray, height: np.ndarray) -> np.ndarray:
         """[n, 3], for actions [n, 2]. The effector is `away` [n, 2] from the object, and the hand this high.
@@ -50,4 +52,5 @@ class LevelMoves:
         high, outward = height[:, None] > self._down, away / gaps
         over = high & (gaps < self._radius)
         pull = ((gaps - self._radius) / self._step - 1).clip(0, 2)
-        return np.hstack([np.where(over, outward, shortened(actions * ~high - pull * outward, 1)), over - 1.0])
+        down = (self._landing * height[:, None] / self._step).clip(0, 1) * ~over
+        return np.hstack([np.where(over, outward, shortened(actions * ~high - pull * outward, 1)), -down])
