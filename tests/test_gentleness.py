@@ -15,6 +15,8 @@ from test_jobs import JOBS, TINY, controlled, example, go
 import her
 from her.arms.task.droop import Droop
 from her.arms.task.export import write_scene
+from her.arms.task.fingers import Fingers
+from her.arms.task.layout import Gripper
 from her.arms.task.sensors import Sensors
 from her.arms.task.tracks import Tracks
 from her.cli import main
@@ -207,6 +209,20 @@ def test_the_limit_on_the_squeeze_leaves_damped_fingers_their_speed(tmp_path):
     write_scene(env.simulator, tmp_path / "scene.xml")
     saved = mujoco.MjModel.from_xml_path(str(tmp_path / "scene.xml"))
     np.testing.assert_allclose(saved.dof_damping, env.model.dof_damping, rtol=1e-4)
+    np.testing.assert_allclose(saved.dof_armature, env.model.dof_armature, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("openings", "asked", "grips"),
+    [([0.8, 0.5, 0.5, 0.5], 0, True), ([0.8, 0.5, 0.5, 0.4, 0.4], 0, False), ([1.2] * 5, 1, False)],
+    ids=["stalled", "still pushing it across", "swung past open"],
+)
+def test_fingers_grip_only_once_they_have_stayed_stalled(openings, asked, grips):
+    fingers, row = Fingers(SimpleNamespace(period=0.05, gripper=Gripper("a", "a", (0, 1), (0, 1))), 1), np.arange(1)
+    fingers.begin(row, np.array([[asked]]))
+    for opening in openings:
+        fingers.feel(row, np.array([[opening]]))
+    assert fingers.gripping[0] == grips
 
 
 def test_conduct_is_summed_up_from_the_steps():

@@ -3,8 +3,6 @@
 from pathlib import Path
 from xml.sax.saxutils import escape, quoteattr
 
-import numpy as np
-
 from her.arms.model.mjcf import compiled
 from her.arms.task.building import build_model
 from her.arms.task.simulator import ArmSimulator
@@ -19,10 +17,11 @@ def write_scene(simulator: ArmSimulator, path: Path) -> None:
     for actuator in spec.actuators:  # the squeeze was limited in the compiled model
         own = scene.model.actuator(actuator.name)
         actuator.forcelimited, actuator.forcerange = bool(own.forcelimited[0]), own.forcerange
-    for dof in np.flatnonzero(scene.model.dof_damping != built.model.dof_damping):  # and its damping with it
-        spec.joint(scene.model.joint(scene.model.dof_jntid[dof]).name).damping *= (
-            scene.model.dof_damping[dof] / built.model.dof_damping[dof]
-        )
+    for joint in spec.joints:  # and with it, what holds the fingers back
+        own, before = scene.model.joint(joint.id), built.model.joint(joint.id)
+        if (own.damping != before.damping).any() or (own.armature != before.armature).any():
+            joint.damping *= own.damping[0] / (before.damping[0] or 1)
+            joint.armature = own.armature[0]
     simulator.reset([0])
     data = simulator.copies[0].data
     spec.add_key(name="start", qpos=data.qpos, ctrl=data.ctrl, act=data.act)

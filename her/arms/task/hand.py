@@ -70,7 +70,10 @@ class HandShape:
             stalled = -own.biasprm[1] * travel
             before = min(np.abs(own.forcerange).max(), stalled) if own.forcelimited[0] else stalled
             # The limit stands for a target that stays near. It must not slow fingers that move freely.
-            model.dof_damping[model.jnt_dofadr[[*servos.driven_joints(model, own.id)]]] *= min(most / before, 1)
+            dofs, share = model.jnt_dofadr[[*servos.driven_joints(model, own.id)]], min(most / before, 1)
+            stable = np.minimum(model.dof_armature[dofs], -own.biasprm[1] * model.opt.timestep**2)
+            model.dof_damping[dofs] *= share
+            model.dof_armature[dofs] = np.maximum(share * model.dof_armature[dofs], stable)
             own.forcerange = own.forcerange.clip(-most, most) if own.forcelimited[0] else [-most, most]
             own.forcelimited = True
             squeeze = max(squeeze, most / stalled)
