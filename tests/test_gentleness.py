@@ -164,7 +164,7 @@ def test_a_late_reading_of_a_pushed_object_is_moved_ahead_of_the_hand(hand, seen
 
 
 def test_a_hand_that_hangs_below_its_target_droops_and_one_that_is_late_does_not():
-    droop, rows = Droop(0.2, 3), np.arange(3)
+    droop, rows = Droop(SimpleNamespace(period=0.2, droop=0), 3), np.arange(3)
     droop.begin(rows, np.full(3, 0.1))
     # One sags by 8 mm, one is half of the way up to a new target, and one is still on its way down.
     seen = droop.update(rows, np.array([0.1, 0.14, 0.06]), np.array([0.092, 0.12, 0.08]))
@@ -172,6 +172,13 @@ def test_a_hand_that_hangs_below_its_target_droops_and_one_that_is_late_does_not
     for _ in range(5):
         seen = droop.update(rows[:1], np.array([0.1]), np.array([0.1]))
     assert seen == pytest.approx([0.004])
+
+
+def test_the_expected_droop_is_what_the_model_s_arm_sags_by():
+    env = her.make_env(JOBS / "block.toml", **EXACT | {"gain": 0.5, "mass": 1, "arm_start": "ready"}).unwrapped
+    start = env.reset(seed=0)[0]["observation"][2]
+    sag = start - [env.step([0, 0, 0, 1])[0]["observation"][2] for _ in range(20)][-1]
+    assert sag > 0.002 and env.scene.layout.droop == pytest.approx(sag, rel=0.2)
 
 
 def test_an_arm_that_sags_by_more_than_its_clearance_still_keeps_off_the_table():

@@ -155,15 +155,17 @@ class Runner:
 
     def _play(self, goals: dict[str, Any]) -> tuple[str, int]:
         arm, controller = self.arm, self.controller
-        lost, held = 0.0, False
+        lost, done, held = 0.0, 0.0, False
         for step in self._turns(round(_HORIZONS * self.cell.horizon)):
             posture = arm.read()
             objects = self.see(posture)
             self.act(posture, objects, goals)
             held = self._mark_way_back(held)
             lost = (lost + controller.period) * any(pose is None for pose in objects.values())
-            if controller.done or lost > _LOST_SECONDS:
-                return "done" if controller.done else "lost", step
+            # A soft arm coasts on after its targets have stopped, and may push the object past its goal.
+            done = (done + controller.period) * controller.done
+            if done > _SETTLING_SECONDS or lost > _LOST_SECONDS:
+                return "done" if done else "lost", step
         return "timeout", step
 
     def _mark_way_back(self, held: bool) -> bool:

@@ -52,7 +52,7 @@ class Control:
         self.places = np.zeros((width, 1 + len(layout.things), 3))  # of the effector and the things
         self._move = np.zeros((width, self._moves))  # the latest, in an action's units
         self._yaw, self._askew = np.zeros((2, width))  # of the wrist's target, and the turn that it should still make
-        self._droop = Droop(layout.period, width)
+        self._droop = Droop(layout, width)
         self._opens = np.zeros(width, bool)  # an empty hand, which has nothing to close around yet
         self._sure = np.zeros(width)  # that the goal is met
         self.done, self.still = np.zeros((2, width), bool)  # it is, and the targets stay as they are

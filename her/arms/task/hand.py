@@ -44,6 +44,16 @@ class HandShape:
         ways /= np.linalg.norm(ways, axis=1, keepdims=True)
         return every[np.unique((ways @ every[:, :3].T + every[:, 3]).argmax(1))].round(5).tolist()
 
+    def droop(self) -> float:
+        """How far the arm's weight pulls the effector below its target."""
+        anatomy, model, data = self._anatomy, self._anatomy.model, copy.copy(self._open)
+        data.qpos[anatomy.addresses], data.qvel = self._ready, 0
+        mujoco.mj_forward(model, data)
+        loads = (data.qfrc_gravcomp - data.qfrc_bias)[model.jnt_dofadr[anatomy.joints]]
+        gears = model.actuator_gear[model.actuator_outadr[anatomy.actuators], 0]
+        sagged = self._ready + loads / (-model.actuator_biasprm[anatomy.actuators, 1] * gears**2)
+        return max(float(-np.diff(anatomy.chain.positions(np.array([self._ready, sagged]))[:, 2])[0]), 0)
+
     def tip(self, height: float) -> list[float]:
         """The mean and the largest radius of the closed hand, from its lowest point up to this height."""
         every = np.concatenate([self._states[0], np.zeros((1, 4))])

@@ -95,6 +95,7 @@ class Layout:
     hand: list[list[float]] = field(default_factory=list)  # balls (x, y, z, radius) around it, in the effector's frame
     tip: Sequence[float] = (0, 0)  # the mean and the largest radius of that part of it which can push an object
     floor: float | None = None  # the height that a gentle hand stays above
+    droop: float = 0  # by which the hand hangs below its target in the ready pose, with the softest servos
     level: bool = False  # whether it pushes at that height, and stays near its object
     keep_out: list[float] = field(default_factory=list)  # (x, y, radius) of the base, where the arm would hit itself
     grasps: list[list[float]] = field(default_factory=list)  # where objects are lifted: each one's width, and its top

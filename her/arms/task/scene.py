@@ -136,6 +136,7 @@ class Scene:
             hand=hand.outermost() if hand and task.gentle else [],
             tip=hand.tip((1 - _CLEARANCE) * self.height) if hand and task.gentle else [0, 0],
             floor=self._floor(heights) if task.gentle else None,
+            droop=round(hand.droop() / task.randomise.gain[0], 5) if hand and task.gentle else 0,
             keep_out=hand.keep_out(np.concatenate([*self.places.values()])) if hand and task.gentle else [],
             grasps=self._grasps() if task.gentle and self._lifted else [],
             opening=task.opening,
