@@ -9,7 +9,7 @@ import imageio_ffmpeg
 import numpy as np
 import pytest
 import torch
-from helpers import finish, flags, run, start, train
+from helpers import TESTS, finish, flags, run, start, train
 
 import her
 from her.cli import main
@@ -123,6 +123,13 @@ def frames(video):
     observation_spec = imageio_ffmpeg.read_frames(video)
     width, height = next(observation_spec)["size"]
     return np.array([np.frombuffer(frame, np.uint8).reshape(height, width, 3) for frame in observation_spec])
+
+
+def test_an_environment_of_one_s_own_draws_without_a_display():
+    task = str(TESTS.parent / "docs/examples/jobs/block.toml")
+    code = f"import her; env = her.make_env({task!r}, render_mode='rgb_array'); env.reset(); print(env.render().std())"
+    job = run(f"{code}; env.close()", program=["-c"], env={"DISPLAY": "", "WAYLAND_DISPLAY": "", "MUJOCO_GL": ""})
+    assert float(job.stdout) > 10
 
 
 def test_render_draws_a_robot_without_a_display(reach_run, tmp_path):

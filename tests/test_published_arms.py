@@ -404,6 +404,13 @@ REMEDIES = {  # the kind, the faulty model and options, the message, and the sam
     "fixed effector": ("reach", (), "--effector base", "No joint moves base", ("reach", (), "--effector hand")),
     "short chain": ("reach", (), "--effector turret", "joints pan bring.*--effector", ("reach", (), "--effector tip")),
     "weak": ("reach", WEAK, "", "joint lift stays.*limit of 0.05.*Raise", ("reach", (*WEAK, "0.05", "5"), "")),
+    "sprung": (
+        "reach",
+        ('<joint name="elbow"', '<joint name="elbow" stiffness="200"'),
+        "",
+        "joint elbow stays.*no force limit.*Remove the spring",
+        ("reach", (), ""),
+    ),
     "linkage": (
         "reach",
         (WRIST, "", "<equality>", LEVEL.replace("ANGLE", "0")),

@@ -96,6 +96,21 @@ def test_it_picks_from_frames_alone_and_puts_the_cube_back_down(cell):
     assert bench.is_parked()
 
 
+def test_a_try_goes_on_if_the_goal_is_lost_while_the_arm_settles(cell):
+    bench, goals = Bench(cell), {"cube": [0.22, 0.03, 0.08]}
+    runner, act, stops = bench.runner, bench.runner.act, []
+
+    def moving_the_goal(posture, objects, goals):
+        act(posture, objects, goals)
+        stops.append(runner.controller.done)
+        if sum(stops) == 2:
+            goals["cube"] = [0.22, -0.03, 0.08]
+
+    runner.act = moving_the_goal
+    (outcome,) = runner.run([0], goals)
+    assert (outcome["goals"]["cube"][1], outcome["tries"], outcome["success"]) == (-0.03, 1, True)
+
+
 FAULTS = {
     "Ctrl-C": (lambda bench: signal.raise_signal(signal.SIGINT), her.Interrupted, "SIGINT"),
     "kill": (lambda bench: signal.raise_signal(signal.SIGTERM), her.Interrupted, "SIGTERM"),

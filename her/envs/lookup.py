@@ -5,6 +5,7 @@ import importlib.util
 import os
 import pkgutil
 import re
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +17,7 @@ from pettingzoo import ParallelEnv
 import her.tasks  # noqa: F401
 from her.envs import atari
 from her.envs.batch import OLD_GYM, VECTOR_ENV
-from her.envs.rendering import offscreen_backend
+from her.envs.rendering import has_display, offscreen_backend, select_backend
 from her.errors import InputError, suggestion
 from her.formats.config_file import is_task_file
 from her.robots import upstream
@@ -37,6 +38,8 @@ def make_env(env_id: str | os.PathLike[str], **kwargs: Any) -> Any:
     env_id = os.fspath(env_id)
     is_robot = is_task_file(env_id) or looks_like_robot(env_id.rpartition(":")[2])
     size = kwargs.pop("camera", None) if is_robot else None
+    if is_robot and kwargs.get("render_mode") and not has_display() and "mujoco" not in sys.modules:
+        select_backend(window=False)  # MuJoCo's own choice needs a display
     env = make_limited(env_id, None, kwargs)
     return with_camera(env, size, env_id) if size else env
 

@@ -46,9 +46,6 @@ class Angled(Point, stored_as="angled"):
     def position(self, goals: Any) -> Any:
         return goals[:, self.places[:3]]
 
-    def offset(self, achieved: Any, desired: Any) -> Any:
-        return self.as_point(desired) - self.as_point(achieved)
-
     def counted(self, goals: Any) -> Any:
         return self.as_point(goals)
 

@@ -96,10 +96,12 @@ class Rig:
                 "moves. Remove that equality from the model."
             )
         joint = min(errors)
+        text = f"The joint {self.model.joint(joint).name} stays {errors[joint]:.2g} from its target"
+        if np.isinf(limit := mending.force_limit(self._bare, joint)):
+            raise InputError(f"{text}, though it has no force limit. Remove the spring or the tendon that holds it.")
         raise InputError(
-            f"The joint {self.model.joint(joint).name} stays {errors[joint]:.2g} from its target, since its force "
-            f"limit of {mending.force_limit(self._bare, joint):g} cannot move its load. Raise that limit in the "
-            "model, or correct the links' masses."
+            f"{text}, since its force limit of {limit:g} cannot move its load. Raise that limit in the model, or "
+            "correct the links' masses."
         )
 
     def _note_loose_fingers(self) -> None:
