@@ -197,6 +197,10 @@ def test_an_empty_hand_stays_open_until_it_is_around_an_object():
     block, fingers = env.data.joint("block").qpos[:3].copy(), env.simulator.control.fingers
     go(env, block + np.array([0, 0, 0.06]), -1, 20)
     assert fingers.asked[0] == 1
+    control, row, shut = env.simulator.control.copy(), np.arange(1), np.array([[0, 0, -1, -1]])
+    for _ in range(15):  # the targets go down, and the arm is not seen to follow
+        control.targets(row, shut)
+    assert control.chain.positions(control.commanded)[0, 2] < 0.025 and control.fingers.asked[0] == 1
     go(env, block, -1, 30)
     assert fingers.gripping[0]
 

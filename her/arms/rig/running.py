@@ -21,6 +21,7 @@ _LOST_SECONDS = 1.0
 _STALL_SECONDS = 0.25  # one turn of the loop may be this late
 _SLOW_SHARE, _SLOW_TURNS = 0.25, 10  # and so many in a row may be late by this share of the period, on average
 _SETTLING_SECONDS = 0.5
+_AT_REST = 0.008  # radians, which is a few counts of an encoder
 _LOOKING_HEIGHT = 0.3  # of the arm's reach, at which the hand is out of the webcam's way
 
 
@@ -155,7 +156,7 @@ class Runner:
 
     def _play(self, goals: dict[str, Any]) -> tuple[str, int]:
         arm, controller = self.arm, self.controller
-        lost, done, held = 0.0, 0.0, False
+        lost, done, held, resting = 0.0, 0.0, False, self._home
         for step in self._turns(round(_HORIZONS * self.cell.horizon)):
             posture = arm.read()
             objects = self.see(posture)
@@ -163,7 +164,8 @@ class Runner:
             held = self._mark_way_back(held)
             lost = (lost + controller.period) * any(pose is None for pose in objects.values())
             # A soft arm coasts on after its targets have stopped, and may push the object past its goal.
-            done = (done + controller.period) * controller.done
+            stays = controller.done and np.abs(posture - resting)[:-1].max() < _AT_REST
+            done, resting = (done + controller.period, resting) if stays else (0.0, posture)
             if done > _SETTLING_SECONDS or lost > _LOST_SECONDS:
                 return "done" if done else "lost", step
         return "timeout", step

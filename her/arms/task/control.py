@@ -168,8 +168,10 @@ class Control:
         move, empty, waits = actions[:, : self._moves], ~self.fingers.gripping[rows], np.zeros(len(rows), bool)
         point, axes, _ = chain.linearised(before)
         lowest = point[:, 2] + (axes[:, 2] @ self._hand[:3] - self._hand[3]).min(1)
+        effector = self.places[rows, 0]
+        hanging = lowest + effector[:, 2] - point[:, 2]  # the same, of the hand as it is measured
         if layout.floor is not None:
-            lowest -= self._droop.update(rows, point[:, 2], self.places[rows, 0, 2])
+            lowest -= self._droop.update(rows, point[:, 2], effector[:, 2])
         if self._level:
             move = self._level(actions, (point - self.places[rows, 1])[:, :2], lowest - layout.floor)
         if layout.gentle:
@@ -183,6 +185,8 @@ class Control:
                 descent = Descent(layout, self.places[rows, 1:], lowest)
                 # A hand that left before its fingers had closed would get only a corner of the object.
                 waits = self.fingers.closing(rows) & (around := descent.is_around(point))
+                # A slow arm is still on its way down when its target has arrived.
+                around &= descent._replace(lowest=hanging).is_around(effector)
                 self._opens[rows] = empty & ~around & (not layout.handles)
                 wanted[waits, :2], wanted[waits, 2] = point[waits, :2], np.minimum(wanted, point)[waits, 2]
                 floor = np.where(
