@@ -8,8 +8,10 @@ A part lies between `<!-- WORDS -->` and `<!-- end -->`. Its words are one of:
     table [--threshold X] PATTERN...       what `her table` gives for those folders of results/
     references PATTERN...                  untrained policies' returns, from those runs' final.json
     suite PATTERN...                       each task's steps and final success, and the mean of those finals
+    finals PATTERN...                      each run's steps and final success
     wirings PATTERN...                     success on each wiring of results/scripts/wirings.py, from the same
-    conduct KEY PATTERN...                 success and conduct as results/scripts/jobs.py measured them, from the same
+    conduct PATTERN...                     success and conduct as results/scripts/jobs.py measured them, from the same
+    sensors PATTERN...                     likewise, with what its --sensors adds
 """
 
 import argparse
@@ -30,6 +32,7 @@ from her.settings.fields import as_table, specs
 from her.settings.run import RunSettings
 
 ROOT = Path(__file__).resolve().parent.parent
+CONDUCT = ["Task", "Seed", "Steps", "Success", "mm/s at the goal", "Hits"]
 FIGURES = {
     "curves": "FetchReach-v4/default-* FetchPush-v4/default-* FetchPickAndPlace-v4/default-* FetchSlide*/* "
     "Hand*/default-*",
@@ -94,6 +97,14 @@ def suite(*patterns):
     return markdown([["Task", "Decisions", "Final"], *rows, means])
 
 
+def finals(*patterns):
+    rows = [["Task", "Seed", "Steps", "Final"]]
+    for run in find_runs(folders(patterns)):
+        rate = run.final["final"]["success_rate"]
+        rows.append([run.task, str(run.settings["seed"]), f"{run.steps:,}", f"{rate:.3f}"])
+    return markdown(rows)
+
+
 def wirings(*patterns):
     (recipes,) = group_seeds(find_runs(folders(patterns))).values()
     rows = []
@@ -105,34 +116,35 @@ def wirings(*patterns):
     return markdown([["Policy", *names], *rows])
 
 
-def conduct(key, *patterns):
-    """One row for each run whose final.json has this key. scripts/jobs.py in results/ writes those."""
-    rows = [
-        [
-            "Task",
-            "Seed",
-            "Steps",
-            "Success",
-            "mm/s at the goal",
-            "Hits",
-            "Peak hit, N",
-            "Peak grip, N",
-            "Judge disagrees",
-        ]
-    ]
+def judged_runs(patterns):
+    """Each run, with the first cells of its row. scripts/jobs.py in results/ writes their final.json."""
     for folder in folders(patterns):
         (run,) = find_runs([folder])
-        if own := run.final.get(key):
-            arm, speed = own["conduct"], own["conduct"]["speed_at_goal"]
-            figures = [f"{run.steps:,}", f"{own['success_rate']:.2f}", "" if speed is None else f"{1000 * speed:.1f}"]
-            figures += [f"{arm['hit_share']:.0%}", f"{arm['peak_hit_force']:.0f}", f"{arm['peak_grip_force']:.0f}"]
-            judged = f"{own['judge_disagrees']} of {own['judged']}" if "judged" in own else ""
-            rows.append([run.task, folder.name.rpartition("seed")[2], *figures, judged])
-    kept = [column for column in range(len(rows[0])) if any(row[column] for row in rows[1:])]
-    return markdown([[row[column] for column in kept] for row in rows]) if kept else "Not run.\n"
+        own = run.final["final"]
+        speed, hits = own["conduct"]["speed_at_goal"], own["conduct"]["hit_share"]
+        row = [run.task, str(run.settings["seed"]), f"{run.steps:,}", f"{own['success_rate']:.2f}"]
+        yield run.final, [*row, "" if speed is None else f"{1000 * speed:.1f}", f"{hits:.0%}"]
 
 
-PARTS = {part.__name__: part for part in (conduct, references, settings, suite, table, wirings)}
+def conduct(*patterns):
+    rows = [[*CONDUCT, "Peak hit, N", "Peak grip, N", "Judge disagrees"]]
+    for final, row in judged_runs(patterns):
+        own = final["final"]
+        peaks = [f"{own['conduct'][f'peak_{kind}_force']:.0f}" for kind in ("hit", "grip")]
+        rows.append([*row, *peaks, f"{own['judge_disagrees']} of {own['judged']}"])
+    return markdown(rows)
+
+
+def sensors(*patterns):
+    rows = [[*CONDUCT, "Late: success", "Late: hits", "Frozen: hits", "Out of reach: hits", "Weak: success"]]
+    for final, row in judged_runs(patterns):
+        hits = [f"{final[key]['conduct']['hit_share']:.1%}".replace(".0", "") for key in ("late", "frozen", "far")]
+        late, weak = (f"{final[key]['success_rate']:.2f}" if key in final else "" for key in ("late", "weak"))
+        rows.append([*row, late, *hits, weak])
+    return markdown(rows)
+
+
+PARTS = {part.__name__: part for part in (conduct, finals, references, sensors, settings, suite, table, wirings)}
 
 
 def generated(text):
