@@ -196,9 +196,9 @@ def test_the_published_figures_are_those_that_the_commands_printed():
             for key in ("true_error", "true_error_to_camera", "error")
         ]
         assert f"| {name} | {' | '.join(cells)} |" in page
-    for task in ("push", "pick"):
-        episodes = printed(f"run-{task}")["episodes"]
-        won, first, done = np.array(
-            [[one["success"], one["tries"] == 1, one["ending"] == "done"] for one in episodes]
-        ).T
-        assert f"| {task.title()} | {won.sum()} | {(won & first).sum()} | {(done & ~won).sum()} |" in page
+        for task in ("push", "pick"):
+            episodes = printed(f"run-{arm}-{task}")["episodes"]
+            won, first, done = np.array(
+                [[one["success"], one["tries"] == 1, one["ending"] == "done"] for one in episodes]
+            ).T
+            assert f"| {name} | {task.title()} | {won.sum()} | {(won & first).sum()} | {(done & ~won).sum()} |" in page

@@ -341,7 +341,7 @@ def test_a_gripper_is_found_by_how_it_moves(name, tmp_path):
     changes, actuators = GRIPPERS[name]
     task = new(tmp_path, "pick", *changes)
     assert [one["actuator"] for one in task["fingers"]] == actuators
-    env = made(tmp_path, delay=0)
+    env = made(tmp_path, delay=0, gentle=False)  # a gentle hand closes only around an object
     assert env.scene.layout.joints == ["pan", "lift", "elbow", "wrist"]
     assert env.simulator.control.actuators[4:] == actuators
     assert env.data.joint("left").qpos[0] > 0.02

@@ -47,7 +47,7 @@ def test_her_new_finds_the_parts_and_keeps_an_existing_file(drafts, capsys):
 
 
 @pytest.mark.parametrize(
-    ("kind", "actions", "goal"), [("reach", 3, 3), ("push", 3, 3), ("pick", 4, 3), ("stack", 4, 4)]
+    ("kind", "actions", "goal"), [("reach", 3, 3), ("push", 2, 3), ("pick", 4, 3), ("stack", 4, 4)]
 )
 @pytest.mark.filterwarnings("ignore:.*A Box observation space m")
 def test_each_draft_is_a_gymnasium_task_that_the_batched_simulator_steps(kind, actions, goal, drafts):

@@ -10,8 +10,8 @@ from her.arms.model.kinematics import shortened
 from her.arms.task.layout import Layout
 
 _HOVER = 0.2  # of the object's height, so that it clears its table
-_LANDING = 0.15  # seconds in which the hand halves its height. A soft arm that comes down faster swings into the table.
 _FLAT = 0.1  # likewise; starts and goals that differ by less in height lie on one surface
+_LANDING = 0.15  # seconds in which the hand halves its height. A soft arm that comes down faster swings into the table.
 
 
 def is_clear(model: Any, positions: np.ndarray, body: int, box: np.ndarray, places: np.ndarray) -> bool:
