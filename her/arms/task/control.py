@@ -60,8 +60,9 @@ class Control:
     def copy(self) -> Self:
         """One that goes on from here without changing this one."""
         other = copy.copy(self)
-        parts = other.tracks, other.fingers, other._droop = [*map(copy.copy, (self.tracks, self.fingers, self._droop))]
-        for own in map(vars, (other, *parts)):
+        other.tracks, other.fingers = copy.copy(self.tracks), copy.copy(self.fingers)
+        other._droop = copy.copy(self._droop)
+        for own in map(vars, (other, other.tracks, other.fingers, other._droop)):
             own.update({name: value.copy() for name, value in own.items() if isinstance(value, np.ndarray)})
         return other
 
