@@ -141,7 +141,7 @@ def test_the_suites_headline_is_the_mean_of_its_runs():
 
 
 def test_the_results_say_which_version_ran_and_which_budget_grew():
-    assert re.search(r"commit [0-9a-f]{7}", (DOCS / "results/other-tasks.md").read_text())
+    assert re.search(r"commit [0-9a-f]{7}", (DOCS / "results/other-tasks.md").read_text().split("\n## ")[0])
     hand = section("docs/results/fetch-and-hand.md", "An object in the hand")
     assert ("extended" in hand, "fixed" in hand) == (True, False)
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from her.agents.hindsight.aid import Aid
-from her.agents.hindsight.needs import NO_CAMERA, NO_IMAGES, Need, idle_if
+from her.agents.hindsight.needs import BARE, NO_CAMERA, NO_IMAGES, Need, idle_if
 from her.aids.angles import Angles
-from her.envs import trials
 from her.envs.task import Task
 from her.errors import InputError
 from her.goals.frames import FacingGoal
@@ -17,11 +16,6 @@ from her.settings.fields import setting
 _POINT = Need(
     lambda settings, task: type(settings.goal_kind(task)) is not FacingGoal or task.shapes["desired_goal"] < (2,),
     "its goal is not one point in a plane",
-)
-_BARE = Need(
-    lambda _, task: not (trials.has_own_spaces(task) and trials.plays_as_bare(task)),
-    "a wrapper changes what the robot does or sees",
-    "to-presets",
 )
 _IDLE = idle_if(lambda settings: not settings.facing_actions, "facing_actions is off")
 _OF_FRAME: dict[str, Any] = {"low": 0, "unset": "off", "measured": True, "kept": True, "needs": (_IDLE,)}
@@ -38,7 +32,7 @@ class Facing(Aid):
             low=0,
             unset="off",
             kept=True,
-            needs=(NO_IMAGES, NO_CAMERA, _POINT, _BARE),
+            needs=(NO_IMAGES, NO_CAMERA, _POINT, BARE),
         )
         facing_places: list[int] | None = setting(
             None, "facing_actions: the observation's columns of each position in that plane, as x,y,x,y", **_OF_FRAME

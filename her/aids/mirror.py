@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from her.agents.hindsight.aid import Aid, Setup
-from her.agents.hindsight.needs import NO_CAMERA, NO_IMAGES, Need
+from her.agents.hindsight.needs import BARE, NO_CAMERA, NO_IMAGES, Need
 from her.agents.hindsight.settings import HindsightSettings
 from her.envs import trials
 from her.replay.hindsight import Hindsight, Samples
@@ -16,9 +16,6 @@ from her.settings.fields import setting
 _FETCH = Need(
     lambda _, task: not (task.robot and task.robot.reflection and trials.has_own_spaces(task)),
     "it lacks the observations of a Fetch task with an object",
-)
-_BARE = Need(
-    lambda _, task: not trials.plays_as_bare(task), "a wrapper changes what the robot does or sees", "to-presets"
 )
 
 
@@ -30,7 +27,7 @@ class Mirror(Aid):
         mirror: bool = setting(
             False,
             "Fetch with an object: reflect half of the samples left to right",
-            needs=(_FETCH, NO_CAMERA, NO_IMAGES, _BARE),
+            needs=(_FETCH, NO_CAMERA, NO_IMAGES, BARE),
         )
 
     def __init__(self, setup: Setup) -> None:

@@ -29,6 +29,9 @@ STRAIGHT_LINES = Need(
     lambda settings, task: isinstance(settings.goal_kind(task), Pose | Angled),
     "its goals hold a rotation, and the planners measure straight lines",
 )
+BARE = Need(
+    lambda _, task: not trials.plays_as_bare(task), "a wrapper changes what the robot does or sees", "to-presets"
+)
 OF_PLANNERS = (NO_IMAGES, PLAY, STRAIGHT_LINES)
 
 

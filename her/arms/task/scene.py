@@ -157,15 +157,12 @@ class Scene:
 
     def _pushes_level(self) -> bool:
         layout = self.layout
-        if (
-            layout.floor is None
-            or layout.gripper
-            or layout.by_joints
-            or not len(layout.things) == len(self.bodies) == 1
-        ):
+        pushes = layout.floor is not None and not (layout.gripper or layout.by_joints)
+        alone = len(layout.things) == len(self.bodies) == 1 and not (self.task.avoid or layout.seats)
+        if not (pushes and alone):
             return False
         (box,), places = self.extents.values(), np.concatenate([*self.places.values()])
-        return not (self.task.avoid or layout.seats) and is_clear(self.model, self.start, self.bodies[0], box, places)
+        return is_clear(self.model, self.start, self.bodies[0], box, places)
 
     def _above(self) -> np.ndarray:
         """Where the effector is in the ready pose."""
