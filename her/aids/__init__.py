@@ -15,6 +15,7 @@ from her.aids.gentle import Gentle
 from her.aids.goal_bonus import GoalBonus
 from her.aids.goal_noise import GoalNoise
 from her.aids.goal_watch import GoalWatch
+from her.aids.grasping import Grasping
 from her.aids.holding import Holding
 from her.aids.learnt_effector import LearntEffector
 from her.aids.memory import Memory
@@ -34,7 +35,7 @@ from her.user_code import plugins
 BUILT_IN: tuple[type[Aid], ...] = (
     *(ShownState, ShownGoal, Turns, Effector, Angles, Facing, Fines, Carrying, StagedGoals, Memory, Frontier),
     *(WaypointMap, GoalNoise, Moved, Holding, Resting, Strokes, GoalBonus, Mirror, ReachFirst, LearntEffector),
-    *(Gentle, GoalWatch),
+    *(Grasping, Gentle, GoalWatch),
 )
 
 

@@ -82,12 +82,11 @@ class HindsightAgent(Agent):
     def explore(self, rng: np.random.Generator) -> list[Episode]:
         return self.play(self.cycles, rng)
 
-    def play(self, cycle: int, rng: np.random.Generator, aimed: bool = True) -> list[Episode]:
-        """That cycle's episodes. Unless they are `aimed`, no aid sends them to other goals than their own."""
+    def play(self, cycle: int, rng: np.random.Generator, referees: Sequence[Aid] | None = None) -> list[Episode]:
         context = self.context
         count = context.episodes_left(self.steps, self.settings.episodes_per_cycle or 1, self.task.horizon)
         seeds = episode_seeds(count, context.seed, Purpose.TRAINING, self.world.rank, cycle)
-        return collect(self.task, self.exploring_policy, self.parts, seeds, self.steps, rng, aimed)
+        return collect(self.task, self.exploring_policy, self.parts, seeds, self.steps, rng, referees)
 
     def observe(self, episodes: list[Episode]) -> None:
         for aid in self.parts.aids:

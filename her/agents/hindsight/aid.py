@@ -106,6 +106,9 @@ class Aid:
     def guide(self, inputs: np.ndarray, moment: Moment, rng: np.random.Generator) -> None:
         """May change the exploring actor's inputs [n, width] in place."""
 
+    def steer(self, actions: np.ndarray, moment: Moment, rng: np.random.Generator) -> None:
+        """May change the exploring actions [n, actions] in place, after their noise."""
+
     def edit(self, samples: Samples, hindsight: Hindsight, rng: np.random.Generator) -> None:
         """May change relabelled samples in place."""
 

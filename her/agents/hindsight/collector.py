@@ -2,9 +2,11 @@
 
 import functools
 import operator
+from collections.abc import Sequence
 
 import numpy as np
 
+from her.agents.hindsight.aid import Aid
 from her.agents.hindsight.explorers import GaussianNoise, Moment
 from her.agents.hindsight.parts import Parts
 from her.envs.rollout import Episode, Lockstep, play
@@ -14,9 +16,17 @@ from her.policies.observations import Observations
 
 
 def collect(
-    task: Task, policy: GoalPolicy, parts: Parts, seeds: list[int], steps: int, rng: np.random.Generator, aimed: bool
+    task: Task,
+    policy: GoalPolicy,
+    parts: Parts,
+    seeds: list[int],
+    steps: int,
+    rng: np.random.Generator,
+    referees: Sequence[Aid] | None,
 ) -> list[Episode]:
-    """`steps` are the run's, before these episodes."""
+    """`steps` are the run's, before these episodes. With `referees`, they are a match: each heads for its own goal,
+    and those aids say when it is given up.
+    """
     lockstep = Lockstep()
     history = parts.columns.history_layout
     memory = np.zeros((len(seeds), history.memory_size if history else 0), np.float32)
@@ -26,7 +36,7 @@ def collect(
 
     def explore(moment: Moment, past: np.ndarray | None) -> np.ndarray:
         for aid, planner, plan in zip(parts.aids, planners, plans, strict=True):
-            if aimed and (goals := aid.aim(moment, rng)) is not None:
+            if referees is None and (goals := aid.aim(moment, rng)) is not None:
                 goals = goals.reshape(moment.observations["desired_goal"].shape)
                 moment = moment._replace(observations=moment.observations | {"desired_goal": goals})
             if planner:
@@ -45,12 +55,16 @@ def collect(
         actions = policy.out_of_frame(moment.observations, actions)
         # A stochastic actor explores by its own spread.
         explorer = parts.explorer or GaussianNoise(0 if log_std.size else settings.noise, settings.random_actions)
-        return explorer(actions, moment, rng)
+        actions = explorer(actions, moment, rng)
+        for aid in parts.aids:
+            aid.steer(actions, moment, rng)
+        return actions
 
     def choose(observations: Observations) -> np.ndarray:
         running = lockstep.running
         moment = Moment(observations, running, lockstep.time, steps, np.take(lockstep.seeds, running))
-        lockstep.given_up = functools.reduce(operator.or_, (aid.gives_up(moment) for aid in parts.aids), False)
+        verdicts = (aid.gives_up(moment) for aid in referees or parts.aids)
+        lockstep.given_up = functools.reduce(operator.or_, verdicts, False)
         if not history:
             return explore(moment, None)
         reading = policy.reading(observations)

@@ -89,7 +89,8 @@ class Contest(HindsightAgent):
         rival, turn = self._in_step(), self.turn
         rival.exploring_policy = self.rival_policy
         player = rival if turn or (self.leader and self.decided) else self
-        episodes = player.play(self.cycles - (turn or 0), rng, aimed=turn is None)
+        # One rule ends the episodes of both, or a fallen rival would spend most of the run's steps lying there.
+        episodes = player.play(self.cycles - (turn or 0), rng, None if turn is None else self.parts.aids)
         factor = player.settings.action_range / self.settings.action_range
         return [dataclasses.replace(episode, actions=episode.actions * factor) for episode in episodes]
 

@@ -30,6 +30,10 @@ class Descent(NamedTuple):
     def is_around(self, effector: np.ndarray) -> np.ndarray:
         return self._is_down() & (self._aside(effector) < _AROUND)
 
+    def is_aloft(self) -> np.ndarray:
+        assert self.layout.floor is not None
+        return self.lowest > self.layout.floor + min(top for _, top in self.layout.grasps)
+
     def _clear(self) -> np.ndarray:
         tops = [top for _, top in self.layout.grasps]
         return (self.places[:, : len(tops), 2] + tops).max(1)

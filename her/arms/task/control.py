@@ -54,6 +54,7 @@ class Control:
         self._yaw, self._askew = np.zeros((2, width))  # of the wrist's target, and the turn that it should still make
         self._droop = Droop(layout, width)
         self._opens = np.zeros(width, bool)  # an empty hand, which has nothing to close around yet
+        self._keeps = np.zeros(width, bool)  # a full one, whose only object would fall and is not to be let go
         self._sure = np.zeros(width)  # that the goal is met
         self.done, self.still = np.zeros((2, width), bool)  # it is, and the targets stay as they are
 
@@ -73,7 +74,7 @@ class Control:
         self.places[rows, 0] = self.chain.positions(readings.joints)
         self._droop.begin(rows, self.places[rows, 0, 2])
         self.set_up(rows, readings.objects)
-        for state in (self._move, self._yaw, self._opens, self._sure, self.done, self.still):
+        for state in (self._move, self._yaw, self._opens, self._keeps, self._sure, self.done, self.still):
             state[rows] = 0
         if self.layout.gripper:
             self.fingers.begin(rows, readings.gripper)
@@ -189,6 +190,8 @@ class Control:
                 # A slow arm is still on its way down when its target has arrived.
                 around &= descent._replace(lowest=hanging).is_around(effector)
                 self._opens[rows] = empty & ~around & (not layout.handles)
+                if len(layout.parts) == 1 and not layout.seats:
+                    self._keeps[rows] = ~empty & descent.is_aloft()
                 wanted[waits, :2], wanted[waits, 2] = point[waits, :2], np.minimum(wanted, point)[waits, 2]
                 floor = np.where(
                     empty & ~waits, descent.floor(wanted, self.fingers.asked[rows], self._askew[rows]), floor
@@ -224,7 +227,7 @@ class Control:
         targets = joints * layout.ratios
         if not layout.gripper:
             return targets
-        grip = np.where(self._opens[rows], 1, actions[:, -1])
+        grip = np.select([self._opens[rows], self._keeps[rows]], [1, -1], actions[:, -1])
         return np.concatenate([targets, self.fingers.targets(rows, grip, self.still[rows])], 1)
 
     def _turned(self, rows: np.ndarray, actions: np.ndarray, waits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -22,6 +22,8 @@ def learner_settings(scene: Scene, control: Control, width: int) -> dict[str, An
         values |= {"min_std": 0.2 * tolerance, "state_min_std": 0.005, "moved_redraws": 1.0}
         values["episodes_per_cycle"] = max(round(450 / task.horizon), 4)  # control costs the same for several copies
         values["rest_tolerance"] = max(6 * task.randomise.noise, 0.001)
+    if layout.grasps:  # a long object is met at its middle
+        values |= {"grasp_trials": True, "reach_distance": round(0.8 * min(width for width, _ in layout.grasps), 6)}
     if scene.carry_heights:
         heights = [scene.carry_heights.get(name, layout.workspace[0][2] - 1) for name in layout.parts]
         values |= {"carry_heights": heights, "carry_radius": tolerance, "real_goal_share": 0.0, "relabel_k": 1.5}
