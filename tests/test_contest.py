@@ -88,6 +88,13 @@ def test_a_users_sampler_turns_the_trial_off(tmp_path):
     assert (found["waypoints"], found["rival"]) == (True, {})
 
 
+def test_a_rival_that_gets_nowhere_is_given_up_like_the_first_learner():
+    still = {"noise": 0, "random_actions": 0, "learning_rate": 1e-9, "episodes_per_cycle": 1}
+    agent = agent_for("far:Zigzag-v0", frontier=True, gamma=0.9, length_scale=1, rival={"frontier": False}, **still)
+    lengths = [[len(episode) for episode in explored(agent)] for agent.cycles in (0, 1)]
+    assert lengths == [[32], [32]]  # three look-aheads have passed, out of 400 steps
+
+
 def test_the_loser_stops_learning():
     agent = agent_for("toys:Point-v0", rival={"gamma": 0.5})
     agent.decided = True

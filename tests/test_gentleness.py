@@ -205,6 +205,22 @@ def test_an_empty_hand_stays_open_until_it_is_around_an_object():
     assert fingers.gripping[0]
 
 
+@pytest.mark.parametrize(("job", "name", "keeps"), [("block", "block", True), ("bin", "cube", False)])
+def test_an_object_is_let_go_in_the_air_only_if_it_has_a_seat(job, name, keeps):
+    env = faulty(job)
+    env.reset(seed=0)
+    place = env.data.joint(name).qpos[:3].copy()
+    for height, grip in ((0.06, 1), (0, -1), (0.06, -1), (0.06, 1)):
+        go(env, place + np.array([0, 0, height]), grip, 25)
+    assert (env.data.joint(name).qpos[2] > 0.05) == keeps
+    go(env, place, 1, 25)
+    assert not env.simulator.control.fingers.gripping[0]
+
+
+def test_exploration_leads_the_hand_to_the_middle_of_a_long_object():
+    assert faulty().robot.known_settings()["reach_distance"] == pytest.approx(0.8 * 0.025)
+
+
 def test_the_limit_on_the_squeeze_leaves_damped_fingers_their_speed(tmp_path):
     model = edited(ARM, '<joint name="left"', '<joint name="left" damping="200"')
     path = written(tmp_path, "format_version = 2\n" + GRIP, model)
