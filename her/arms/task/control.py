@@ -189,8 +189,8 @@ class Control:
                 waits = self.fingers.closing(rows) & (around := descent.is_around(point))
                 # A slow arm is still on its way down when its target has arrived.
                 around &= descent._replace(lowest=hanging).is_around(effector)
-                self._opens[rows] = empty & ~around & (not layout.handles)
-                if len(layout.parts) == 1 and not layout.seats:
+                self._opens[rows] = empty & ~around
+                if len(layout.parts) == 1 and not (layout.seats or layout.handles):
                     self._keeps[rows] = ~empty & descent.is_aloft()
                 wanted[waits, :2], wanted[waits, 2] = point[waits, :2], np.minimum(wanted, point)[waits, 2]
                 floor = np.where(

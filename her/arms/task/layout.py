@@ -98,7 +98,7 @@ class Layout:
     droop: float = 0  # by which the hand hangs below its target in the ready pose, with the softest servos
     level: bool = False  # whether it pushes at that height, and stays near its object
     keep_out: list[float] = field(default_factory=list)  # (x, y, radius) of the base, where the arm would hit itself
-    grasps: list[list[float]] = field(default_factory=list)  # where objects are lifted: each one's width, and its top
+    grasps: list[list[float]] = field(default_factory=list)  # where things are gripped: each one's width, and its top
     # The rest serves only to check a robot's readings. What is not known is checked more loosely.
     opening: float | None = None  # the share of the gripper's travel that `gripper` spans
     table: float | None = None  # its height

@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from her.arms.model import servos
-from her.arms.model.anatomy import Anatomy, lineage, names
+from her.arms.model.anatomy import Anatomy, lineage, names, solid_geoms
 from her.arms.model.mjcf import Mjcf
 from her.arms.model.resting import hull, table_height
 from her.arms.model.shapes import bounds
@@ -17,7 +17,7 @@ from her.arms.task.hand import HandShape
 from her.arms.task.layout import Gripper, Layout
 from her.arms.task.pushing import is_clear
 from her.arms.task.task_file import Object, TaskFile
-from her.arms.task.things import Things, with_carriers
+from her.arms.task.things import Things, body_named, with_carriers
 from her.errors import InputError
 
 DOWN = np.array([[0.0, 0, -1]])
@@ -25,6 +25,7 @@ _SEEDS = 24  # first guesses for inverse kinematics
 _CLEARANCE, _MOST_CLEARANCE = 0.2, 0.01  # of a gentle hand above the table: of the objects' height, and in metres
 _CARRYING = 1.75  # tolerances above the highest thing in the way
 _HIGHEST_OBSTACLE = 0.35  # of the reach; an object must go round a higher one
+_HANDLE = 0.7  # its width, as a share of the size that a handle is taken to have
 _GRIP_FORCE, _GRIP_WEIGHTS = 10, 10  # by default: newtons, or this many times an object's weight if that is more
 
 
@@ -138,7 +139,7 @@ class Scene:
             floor=self._floor(heights) if task.gentle else None,
             droop=round(hand.droop() / task.randomise.gain[0], 5) if hand and task.gentle else 0,
             keep_out=hand.keep_out(np.concatenate([*self.places.values()])) if hand and task.gentle else [],
-            grasps=self._grasps() if task.gentle and self._lifted else [],
+            grasps=self._grasps() if task.gentle and (self._lifted or (gripper and things.handles)) else [],
             opening=task.opening,
             table=table_height(model),
             hulls={one.name: hull(model, one.name) for one in task.object},
@@ -223,11 +224,15 @@ class Scene:
         return [one for one in self.task.object if one.seat or one.name in names]
 
     def _grasps(self) -> list[list[float]]:
-        boxes = self.extents.values()
-        return [
-            [float(np.ptp(box[:, :2], axis=0).min()), float(box[1, 2] + _CLEARANCE * np.ptp(box[:, 2]))]
-            for box in boxes
-        ]
+        things, grasps = self.things, []
+        for box in self.extents.values():
+            grasps.append([float(np.ptp(box[:, :2], axis=0).min()), float(box[1, 2] + _CLEARANCE * np.ptp(box[:, 2]))])
+        for name, size in zip(things.handles, things.sizes[len(grasps) :], strict=True):
+            # The hand passes over low furniture. A handle on higher furniture must be come to from its front.
+            geoms = solid_geoms(self.model, self.model.body_rootid[body_named(self.model, name)])
+            top = bounds(self.model, things.data, geoms)[1, 2] - things.handles[name].point[2]
+            grasps.append([_HANDLE * size, float(np.clip(top, 0, size) + _CLEARANCE * size)])
+        return grasps
 
     def _floor(self, heights: list[float]) -> float | None:
         """A little above the lowest surface that the objects lie on, or else above the table."""
