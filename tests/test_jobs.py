@@ -196,6 +196,18 @@ def test_a_joint_s_goal_is_where_its_handle_then_is(name):
     assert 0 < sum(verdicts) < 8
 
 
+def test_a_hand_stays_open_and_above_the_furniture_until_it_is_over_the_handle():
+    env = example("drawer")
+    env.reset(seed=1)
+    knob, fingers = env.data.site("knob").xpos.copy(), env.simulator.control.fingers
+    for height in (0.05, 0):
+        go(env, knob + np.array([0, 0.05, height]), -1)
+    assert env.data.site("tip").xpos[2] > 0.055 and fingers.asked[0] == 1  # the cabinet is 0.049 high
+    np.testing.assert_allclose(env.simulator.poses(np.arange(1))[0, 0, :3], knob, atol=1e-4)
+    go(env, knob, -1, 40)
+    assert fingers.gripping[0]
+
+
 def test_a_cube_s_goal_is_in_the_drawer_as_that_is_to_be():
     cube, knob = example("tidy").reset(seed=0)[0]["desired_goal"].reshape(2, 4)
     np.testing.assert_allclose([cube[:3], knob[:3]], [[0.24, 0.06, 0.023], [0.24, -0.04, 0.032]], atol=1e-3)
