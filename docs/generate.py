@@ -10,8 +10,8 @@ A part lies between `<!-- WORDS -->` and `<!-- end -->`. Its words are one of:
     suite PATTERN...                       each task's steps and final success, and the mean of those finals
     finals PATTERN...                      each run's steps and final success
     wirings PATTERN...                     success on each wiring of results/scripts/wirings.py, from the same
-    conduct PATTERN...                     success and conduct as results/scripts/jobs.py measured them, from the same
-    sensors PATTERN...                     likewise, with what its --sensors adds
+    jobs PATTERN...                        each job's seeds, as results/scripts/jobs.py judged them, from the same
+    sensors PATTERN...                     each run's success and conduct, with what that script's --sensors adds
 """
 
 import argparse
@@ -27,12 +27,11 @@ import her
 from her import algos
 from her.reports.figures import Picture, save_figure
 from her.reports.runs import find_runs, group_seeds
-from her.reports.tables import cells, markdown
+from her.reports.tables import cells, first_reaching, markdown
 from her.settings.fields import as_table, specs
 from her.settings.run import RunSettings
 
 ROOT = Path(__file__).resolve().parent.parent
-CONDUCT = ["Task", "Seed", "Steps", "Success", "mm/s at the goal", "Hits"]
 FIGURES = {
     "curves": "FetchReach-v4/default-* FetchPush-v4/default-* FetchPickAndPlace-v4/default-* FetchSlide*/* "
     "Hand*/default-*",
@@ -116,35 +115,35 @@ def wirings(*patterns):
     return markdown([["Policy", *names], *rows])
 
 
-def judged_runs(patterns):
-    """Each run, with the first cells of its row. scripts/jobs.py in results/ writes their final.json."""
+def jobs(*patterns):
+    rows = [["Job", "Mark", "Steps to the mark", "Final", "Hits", "Judge disagrees"]]
     for folder in folders(patterns):
-        (run,) = find_runs([folder])
-        own = run.final["final"]
-        speed, hits = own["conduct"]["speed_at_goal"], own["conduct"]["hit_share"]
-        row = [run.task, str(run.settings["seed"]), f"{run.steps:,}", f"{own['success_rate']:.2f}"]
-        yield run.final, [*row, "" if speed is None else f"{1000 * speed:.1f}", f"{hits:.0%}"]
-
-
-def conduct(*patterns):
-    rows = [[*CONDUCT, "Peak hit, N", "Peak grip, N", "Judge disagrees"]]
-    for final, row in judged_runs(patterns):
-        own = final["final"]
-        peaks = [f"{own['conduct'][f'peak_{kind}_force']:.0f}" for kind in ("hit", "grip")]
-        rows.append([*row, *peaks, f"{own['judge_disagrees']} of {own['judged']}"])
+        runs = sorted(find_runs([folder]), key=lambda run: run.settings["seed"])
+        mark, last = runs[0].settings["stop_at_success"], [run.final["final"] for run in runs]
+        firsts = [(first_reaching(run, "success_rate", mark), run.steps) for run in runs]
+        steps = [f"{round(row['steps'], -3):,.0f}" if row else f"not in {round(most, -3):,}" for row, most in firsts]
+        rates = [f"{own['success_rate']:.2f}" for own in last]
+        hits = [f"{own['conduct']['hit_share']:.0%}" for own in last]
+        judged = " of ".join(str(sum(own[key] for own in last)) for key in ("judge_disagrees", "judged"))
+        rows.append([Path(runs[0].task).stem, f"{mark:g}", *map("; ".join, (steps, rates, hits)), judged])
     return markdown(rows)
 
 
 def sensors(*patterns):
-    rows = [[*CONDUCT, "Late: success", "Late: hits", "Frozen: hits", "Out of reach: hits", "Weak: success"]]
-    for final, row in judged_runs(patterns):
+    rows = [["Task", "Seed", "Steps", "Success", "mm/s at the goal", "Hits", "Late: success", "Late: hits"]]
+    rows[0] += ["Frozen: hits", "Out of reach: hits", "Weak: success"]
+    for folder in folders(patterns):
+        (run,) = find_runs([folder])
+        final, own = run.final, run.final["final"]
+        row = [run.task, str(run.settings["seed"]), f"{run.steps:,}", f"{own['success_rate']:.2f}"]
+        row += [f"{1000 * own['conduct']['speed_at_goal']:.1f}", f"{own['conduct']['hit_share']:.0%}"]
         hits = [f"{final[key]['conduct']['hit_share']:.1%}".replace(".0", "") for key in ("late", "frozen", "far")]
         late, weak = (f"{final[key]['success_rate']:.2f}" if key in final else "" for key in ("late", "weak"))
         rows.append([*row, late, *hits, weak])
     return markdown(rows)
 
 
-PARTS = {part.__name__: part for part in (conduct, finals, references, sensors, settings, suite, table, wirings)}
+PARTS = {part.__name__: part for part in (finals, jobs, references, sensors, settings, suite, table, wirings)}
 
 
 def generated(text):
