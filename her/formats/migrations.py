@@ -27,7 +27,8 @@ _ADDED_IN_3 = (
     | dict.fromkeys(("past_actions", "past_readings", "bonus_share", "reward_shift"), 0)
 )
 _ADDED_IN_4: Table = dict.fromkeys(("goal_angle", "frame_actions", "frame_hidden", "lowest_reward"), "off") | {
-    "rival": {}
+    "rival": {},
+    "grasp_trials": False,
 }
 _AGENT_KEYS = {
     "read_out.steps": "LearntEffector.steps",
