@@ -253,6 +253,18 @@ def test_the_fast_pass_is_derived_from_the_losses_as_they_are():
     assert fast_ddpg.losses_checksum(learner) == fast_ddpg._DERIVED_FROM
 
 
+@pytest.mark.parametrize(("spoilt", "kept"), [(1, True), (99, False)])
+def test_one_spoilt_trial_does_not_cost_the_fast_pass(spoilt, kept, monkeypatch):
+    gradients, calls = fast_ddpg.FastDdpg.gradients, []
+
+    def off_at_first(self, with_actor):
+        calls.append(self._batch.mul_(1.1 if len(calls) < spoilt else 1))
+        gradients(self, with_actor)
+
+    monkeypatch.setattr(fast_ddpg.FastDdpg, "gradients", off_at_first)
+    assert bool(learner_for(BatchLayout(9, 3), hidden_size=16, batch_size=32).fast) == kept
+
+
 def test_comments_and_layout_do_not_cost_the_fast_pass(tmp_path):
     source = Path(inspect.getfile(DdpgHer)).read_text()
     edited = source.replace("-> Tensor:\n", '-> Tensor:\n        """Mine."""\n\n        # A note.\n')

@@ -23,6 +23,7 @@ from her.errors import InputError
 from her.networks.custom import seeded_torch
 from her.policies.custom_actor import Sizes
 
+_TRIALS = 5
 _BFLOAT16_ERROR = 0.25  # of a network's gradient; rounding alone gives a few hundredths
 
 
@@ -166,12 +167,22 @@ class Updates:
         """Refuses losses that do not run, and uses a fast pass only if it gives their gradients."""
         rng = np.random.default_rng(0)
         before = {name: buffer.clone() for name, buffer in self._buffers.items()}
+        self.learner.bounds.copy_(torch.tensor([-8.0, 4.0]))
+        self.optimiser.target.values.mul_(0.9)
+        # Rounding can put a unit on the other side of a ReLU's kink, which spoils that one trial.
+        if not any(self._passes_trial(rng) for _ in range(_TRIALS)):
+            self.fast = None
+        self._take_sums()
+        self.learner.bounds.zero_()
+        self.optimiser.target.values.copy_(self.optimiser.online.values)
+        for name, buffer in self._buffers.items():
+            buffer.copy_(before[name])
+
+    def _passes_trial(self, rng: np.random.Generator) -> bool:
         # Sizes vary by row, and some targets are clipped, so that any change to a loss shows.
         rows = rng.standard_normal(self.batch.shape) * rng.uniform(0.1, 5, (len(self.batch), 1))
         self.batch.copy_(torch.from_numpy(rows))
         self._noise.copy_(torch.from_numpy(rng.standard_normal(self._noise.shape)))
-        self.learner.bounds.copy_(torch.tensor([-8.0, 4.0]))
-        self.optimiser.target.values.mul_(0.9)
         try:
             with torch.enable_grad(), seeded_torch(copy.deepcopy(rng), self._context.device):
                 self._autograd(with_actor=True)
@@ -185,20 +196,16 @@ class Updates:
                 f"The losses of {type(self.learner).__name__} fail on a first batch: {error!r}. critic_loss(batch) "
                 "must return the loss and the mean Q, and actor_loss(batch) the loss, each as a tensor of one number."
             ) from error
-        if self.fast:
-            expected = self.optimiser.online.grads.clone()
-            with seeded_torch(rng, self._context.device):  # a critic with dropout drops the same units again
-                self.fast.gradients(with_actor=True)
-            if not (self.optimiser.online.grads - expected).norm() <= 1e-4 * expected.norm():  # also for NaN
-                self.fast = None
-            elif self._settings.bfloat16 and not self._settings.critic and has_bfloat16(self._context.device):
-                self.batch.copy_(torch.from_numpy(rows))
-                self._try_bfloat16(expected)
-        self._take_sums()
-        self.learner.bounds.zero_()
-        self.optimiser.target.values.copy_(self.optimiser.online.values)
-        for name, buffer in self._buffers.items():
-            buffer.copy_(before[name])
+        if not self.fast:
+            return True
+        expected = self.optimiser.online.grads.clone()
+        with seeded_torch(rng, self._context.device):  # a critic with dropout drops the same units again
+            self.fast.gradients(with_actor=True)
+        agrees = bool((self.optimiser.online.grads - expected).norm() <= 1e-4 * expected.norm())  # not for NaN
+        if agrees and self._settings.bfloat16 and not self._settings.critic and has_bfloat16(self._context.device):
+            self.batch.copy_(torch.from_numpy(rows))
+            self._try_bfloat16(expected)
+        return agrees
 
     def _try_bfloat16(self, expected: Tensor) -> None:
         rounded = FastDdpg(self.learner, self._layout, self.batch, bfloat16=True)
