@@ -49,6 +49,16 @@ def assert_identical(value, group=world):
         np.testing.assert_equal(other, first)
 
 
+def means_of_any_size_and_type_are_exact_and_alike(folder):
+    between_hosts = world._mean_between_hosts
+    for size, kind in itertools.product((0, 1, 5, 2**19, 2**20 + 3), (torch.float32, torch.float64)):
+        shares = [torch.arange(size, dtype=kind) % 97 * (rank + 1) for rank in range(world.size)]
+        for mean_ in (world.mean_, lambda tensor: between_hosts(tensor.numpy())):
+            mean_(own := shares[world.rank].clone())
+            torch.testing.assert_close(own, sum(shares) / world.size)
+            assert_identical(own.numpy())
+
+
 def update_equals_one_ranks_on_the_joined_batch(folder):
     layout = BatchLayout(5, 2)
     batches = torch.randn(4, world.size * 16, layout.width, generator=torch.Generator().manual_seed(0))

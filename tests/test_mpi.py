@@ -12,6 +12,7 @@ from her.engine.ranks import launched_rank, launched_size
 from her.tracking.metrics_reader import read_metrics
 
 PLAIN = [
+    "means_of_any_size_and_type_are_exact_and_alike",
     "update_equals_one_ranks_on_the_joined_batch",
     "state_stays_identical_while_experience_differs",
     "same_seed_same_run_and_exact_resume",
@@ -32,7 +33,7 @@ FAILING = ["a_nan_in_one_ranks_relabelling_stops_dqn_on_all", "an_error_reaches_
     ("ranks", "checks"),
     [
         (2, PLAIN + FAILING + SPLIT),
-        pytest.param(3, PLAIN[:2] + FAILING + SPLIT, marks=pytest.mark.slow),
+        pytest.param(3, PLAIN[:3] + FAILING + SPLIT, marks=pytest.mark.slow),
         pytest.param(4, SPLIT[:2], marks=pytest.mark.slow),
     ],
 )

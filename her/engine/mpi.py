@@ -6,13 +6,14 @@ import ctypes
 import functools
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from her.engine.comm import Communicator
 from her.errors import HerError, InputError
 
 if TYPE_CHECKING:
+    import numpy as np
     import torch
 
 T = TypeVar("T")
@@ -103,6 +104,7 @@ class MpiCommunicator(Communicator):
         self.local_rank = host.rank
         self.local_size = host.size
         host.Free()
+        self._mean_on_host = self._shared_mean() if self.local_size == self.size else self._mean_between_hosts
         self._device_memory = False
         self._groups: dict[int, Communicator] = {self.size: self}
         self._group: Communicator = self  # the one in use
@@ -113,18 +115,37 @@ class MpiCommunicator(Communicator):
         self._device_memory = all(self.allgather(has_gpu and (cuda_aware() if wanted is None else wanted)))
 
     def mean_(self, tensor: "torch.Tensor") -> None:
-        self._meet(None)
-        with _waiting():
-            if tensor.is_cuda and self._device_memory:
-                import torch
+        if tensor.is_cuda and self._device_memory:
+            import torch
 
+            self._meet(None)
+            with _waiting():
                 torch.cuda.current_stream().synchronize()  # MPI knows nothing of CUDA streams
                 self._comm.Allreduce(self._mpi.IN_PLACE, tensor)
-            else:
-                on_host = tensor.cpu()  # the tensor itself, unless it is on a GPU
-                _wait(self._comm.Iallreduce(self._mpi.IN_PLACE, on_host.numpy()))
-                tensor.copy_(on_host)
-        tensor.mul_(1 / self.size)
+            tensor.mul_(1 / self.size)
+        else:
+            on_host = tensor.cpu()  # the tensor itself, unless it is on a GPU
+            self._mean_on_host(on_host.numpy())
+            tensor.copy_(on_host)
+
+    def _mean_between_hosts(self, values: "np.ndarray") -> None:
+        self._meet(None)
+        with _waiting():
+            _wait(self._comm.Iallreduce(self._mpi.IN_PLACE, values))
+        values *= 1 / self.size
+
+    def _shared_mean(self) -> Callable[["np.ndarray"], None]:
+        from her.engine.shared_mean import SharedMean  # NumPy must not load before the command has limited its threads
+
+        window = self._mpi.Win.Allocate_shared(SharedMean.bytes_for(self.size) * (self.rank == 0), comm=self._comm)
+        window.Lock_all(self._mpi.MODE_NOCHECK)
+
+        def barrier() -> None:
+            window.Sync()
+            self._meet(None)
+            window.Sync()
+
+        return SharedMean(window.Shared_query(0)[0], self.rank, self.size, barrier)
 
     def broadcast(self, value: T, root: int = 0) -> T:
         self._meet(None)
