@@ -12,7 +12,13 @@ from her.formats import limits, migrations, storage
 FILE_NAME = "config.toml"
 FORMAT_VERSION = 4
 KEPT_TASK = "task/task.toml"
-LAYERS = {"user": "Given", "preset": "From the preset", "measured": "Measured on the task", "default": "Defaults"}
+LAYERS = {
+    "user": "Given",
+    "ranks": "Fitted to the number of ranks",
+    "preset": "From the preset",
+    "measured": "Measured on the task",
+    "default": "Defaults",
+}
 
 _LONG_DOTTED_KEY = re.compile(rf"""(\.[ \t]*[\w"'-]+[ \t]*){{{limits.NESTING + 1}}}""")  # quadratic to parse
 

@@ -1,9 +1,10 @@
 """Settles a run's settings, once. Nothing changes them afterwards."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 from her import aids, algos
-from her.agents.hindsight import measured, needs
+from her.agents.hindsight import measured, needs, scaling
 from her.agents.hindsight.warm_start import network_settings
 from her.calibrate.probe import Measurements, Probe
 from her.diagnosis.probe_report import probe_report
@@ -32,7 +33,7 @@ class Resolved(NamedTuple):
 
 
 def resolve(user: dict[str, Any], task: Task, context: Context | None = None, resumed: bool = False) -> Resolved:
-    """Four layers, each over the one before: the defaults, what is measured on the task, the preset, and the user.
+    """Five layers, each over the one before: defaults, what is measured, the preset, the ranks' share, and the user.
 
     Without a context it refuses what does not fit, but plays no probe. A resume has all its values in `user`.
     """
@@ -52,6 +53,10 @@ def resolve(user: dict[str, Any], task: Task, context: Context | None = None, re
     if hindsight and not resumed:
         found, played = _measured_layer(preset, user, task, context)
     algorithm = algorithm_settings_in(found | preset | user).for_task(task)
+    fitted: dict[str, Any] = {}
+    if hindsight and context and not (resumed or task.recorded):
+        fitted = scaling.for_ranks(algorithm, context, user)
+        algorithm = dataclasses.replace(algorithm, **fitted)
 
     run = run_settings_in(preset | user)
     # What a layer left at auto, `for_task` has worked out from the task.
@@ -60,7 +65,7 @@ def resolve(user: dict[str, Any], task: Task, context: Context | None = None, re
     for layer, names in (("measured", found), ("preset", preset), ("user", user)):
         layers |= dict.fromkeys(names, layer)
     layers |= {name: "measured" for name, value in as_table(algorithm).items() if before[name] == "auto" != value}
-    return Resolved(run, algorithm, layers, played)
+    return Resolved(run, algorithm, layers | dict.fromkeys(fitted, "ranks"), played)
 
 
 def _measured_layer(
@@ -76,7 +81,9 @@ def _measured_layer(
     settings = algorithm_settings_in(known | preset | user)
     probe = measurements = None
     if context and settings.probe and not needs.lacking(settings, task, ["probe"]):
-        probe = Probe(task, context, settings.for_task(task).episodes_per_cycle)
+        cycle = settings.for_task(task)
+        cycle = dataclasses.replace(cycle, **scaling.for_ranks(cycle, context, user))
+        probe = Probe(task, context, cycle.episodes_per_cycle)
         measurements = probe.run(known | preset | user)
     while True:  # turning one setting off may change what is measured for another
         found = (_from_probe(measurements, known | preset | user) if measurements else {}) | known
