@@ -7,6 +7,7 @@ from typing import Any
 from her.agents.hindsight.aid import Aid
 from her.aids.angles import Angles
 from her.aids.carrying import Carrying
+from her.aids.distance_cost import DistanceCost
 from her.aids.effector import Effector
 from her.aids.facing import Facing
 from her.aids.fines import Fines
@@ -34,8 +35,8 @@ from her.user_code import plugins
 # In the order in which they act, and in which their inputs stand. A stored network depends on that order.
 BUILT_IN: tuple[type[Aid], ...] = (
     *(ShownState, ShownGoal, Turns, Effector, Angles, Facing, Fines, Carrying, StagedGoals, Memory, Frontier),
-    *(WaypointMap, GoalNoise, Moved, Holding, Resting, Strokes, GoalBonus, Mirror, ReachFirst, LearntEffector),
-    *(Grasping, Gentle, GoalWatch),
+    *(WaypointMap, GoalNoise, Moved, Holding, Resting, Strokes, DistanceCost, GoalBonus, Mirror, ReachFirst),
+    *(LearntEffector, Grasping, Gentle, GoalWatch),
 )
 
 

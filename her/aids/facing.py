@@ -52,7 +52,9 @@ class Facing(Aid):
 
         def for_task(self, task: Task) -> Self:
             actions, size = self.facing_actions, task.action_spec.size
-            if actions and not len(actions) == len({*actions} & {*range(size)}) == 2:
+            if not actions:
+                return super().for_task(task)
+            if not len(actions) == len({*actions} & {*range(size)}) == 2:
                 raise InputError(f"facing_actions must be 2 different numbers below {size}, not {actions}. Correct it.")
             places, vectors = self.facing_places or [], self.facing_vectors or []
             size = math.prod(task.shapes["observation"])
@@ -61,6 +63,6 @@ class Facing(Aid):
                     f"facing_places and facing_vectors must be pairs of columns below {size}, with none named twice. "
                     "Correct them."
                 )
-            if actions and not places + vectors:
+            if not places + vectors:
                 raise InputError("facing_actions needs the columns to turn. Give facing_places or facing_vectors.")
             return super().for_task(task)

@@ -26,10 +26,11 @@ _ADDED_IN_3 = (
     | dict.fromkeys(("symmetry", "near_distance", "near_turn", "coast_distance", "ignored_goal_entries"), "off")
     | dict.fromkeys(("past_actions", "past_readings", "bonus_share", "reward_shift"), 0)
 )
-_ADDED_IN_4: Table = dict.fromkeys(("goal_angle", "frame_actions", "frame_hidden", "lowest_reward"), "off") | {
-    "rival": {},
-    "grasp_trials": False,
-}
+_ADDED_IN_4: Table = (
+    dict.fromkeys(("goal_angle", "frame_actions", "frame_hidden", "lowest_reward"), "off")
+    | dict.fromkeys(("facing_actions", "facing_places", "facing_vectors"), "off")
+    | {"rival": {}, "grasp_trials": False, "distance_cost": 0}
+)
 _AGENT_KEYS = {
     "read_out.steps": "LearntEffector.steps",
     "read_out.contacts": "LearntEffector.contacts",
@@ -141,6 +142,7 @@ def _with_objects(state: Table) -> Table:
     derived = ("offset_columns", "body_columns", "contacts", "place_within")
     settings = {name: value for name, value in old.items() if name not in derived}
     settings |= {"whiten": "whitening" in state, "contact_inputs": bool(contacts), "effector_offset": bool(effector)}
+    settings["facing_actions"] = None
     settings |= {"action_range": state["action_range"]} | ({"effector": effector} if effector else {})
     settings |= ({"bonus_share": 0.7} if state["mode"] else {}) | ({"waypoints": True} if "routes" in planner else {})
     if form == "relative-pose" and old["max_turn"] and near:

@@ -40,6 +40,11 @@ class Fetch(Robot):
     def simulator(self) -> Simulator:
         return FetchSimulator(self)
 
+    def known_settings(self) -> dict[str, Any]:
+        # The gripper and the object; then their offset, the object's speed and spin, and the gripper's speed.
+        columns = {"facing_places": [0, 1, 3, 4], "facing_vectors": [6, 7, 14, 15, 17, 18, 20, 21]}
+        return columns if self.env.has_object else {}
+
     def marks(self) -> list[Mark]:
         env = self.env
         goal = env.goal.tolist()

@@ -17,7 +17,7 @@ def preset_values(family: str, preset: str, task_id: str | None) -> dict[str, An
             f"preset must be one of {', '.join(sorted(files))}, not {preset!r}.{suggestion(preset, files)}"
         )
     values: dict[str, Any] = {}
-    for pattern, table in tomllib.loads(files[preset].read_text("utf-8")).items():
-        if fnmatch.fnmatchcase(task_id or "", pattern):
+    for patterns, table in tomllib.loads(files[preset].read_text("utf-8")).items():
+        if any(fnmatch.fnmatchcase(task_id or "", pattern) for pattern in patterns.split()):
             values |= table
     return values
