@@ -13,6 +13,7 @@ from scipy.stats import binom
 
 import her
 from her.cli import COMMANDS, main
+from her.evaluation.success import wilson_interval
 from her.policies.loading import shipped_success
 from her.reports.runs import find_runs
 from her.reports.tables import first_reaching
@@ -163,8 +164,9 @@ def test_no_aid_that_the_probe_turns_on_is_said_to_need_a_preset():
 def test_a_shipped_policy_still_scores_as_published(task, tmp_path):
     # A dependency that changes the physics shows here.
     policy = shutil.copy(ROOT / f"her/policies/shipped/{task}.safetensors", tmp_path)
-    published = json.loads(min(ROOT.glob(f"results/{task}/default-seed*/final.json")).read_text())["final"]
-    assert shipped_success()[task] == published["success_rate"]
+    first_seed = json.loads(min(ROOT.glob(f"results/{task}/default-seed*/final.json")).read_text())["final"]
+    published = shipped_success()[task]
+    assert published >= first_seed["success_rate"]  # or that run's policy should be shipped
     episodes = 40  # enough that even the weakest policy must succeed
-    fewest = binom.ppf(0.01, episodes, published["interval"][0])
+    fewest = binom.ppf(0.01, episodes, wilson_interval(round(200 * published), 200)[0])
     assert round(her.evaluate(policy, episodes=episodes, seed=1)["success_rate"] * episodes) >= fewest > 0

@@ -117,7 +117,7 @@ def test_a_run_resumes_exactly(task, tmp_path):
     ("settings", "message"),
     [
         ({"facing_actions": [0, 4]}, "2 different numbers below 4"),
-        ({}, "needs the columns to turn"),
+        ({"facing_places": "off", "facing_vectors": "off"}, "needs the columns to turn"),
         ({"facing_places": [0, 1, 3]}, "pairs of columns below 25"),
         ({"facing_places": [0, 1], "facing_vectors": [1, 2]}, "none named twice"),
         ({"facing_places": [0, 1], "goal_angle": [2]}, "not one point in a plane"),

@@ -151,8 +151,9 @@ def test_the_policy_acts_as_the_learners_actor_does_on_a_batch():
     batch = agent.batches.sample(1, np.random.default_rng(0))[0]
     rows = agent.batches.store.read(agent.batches.store.draw(48, np.random.default_rng(0)).row).numpy()
     spans = {"observation": columns.observation, "achieved_goal": columns.achieved, "desired_goal": columns.desired}
-    actions = agent.policy.act({key: rows[:, span] for key, span in spans.items()})
-    np.testing.assert_allclose(agent.learner.actor(batch[16:, layout.inputs]).tanh().detach(), actions, atol=1e-5)
+    seen = {key: rows[:, span] for key, span in spans.items()}
+    in_frame = agent.learner.actor(batch[16:, layout.inputs]).tanh().detach().numpy()
+    np.testing.assert_allclose(agent.policy.out_of_frame(seen, in_frame), agent.policy.act(seen), atol=1e-5)
 
     # The first quarter learns to reach: flagged, blind to the task's goal, and paid within 3 cm of its point.
     assert batch[:, layout.inputs][:, -1].tolist() == [1] * 16 + [0] * 48

@@ -2,11 +2,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import agent_for, train
+from helpers import agent_for, explored, train
 from hypothesis import given
 from hypothesis import strategies as st
 
 from her.agents.hindsight.aid import Setup
+from her.aids.distance_cost import DistanceCost
 from her.aids.strokes import Strokes
 from her.formats.config_file import read_config
 from her.goals.point import Point
@@ -67,6 +68,15 @@ def test_a_step_is_joined_with_the_coasting_after_it():
     assert steps.later_reward.tolist() == [0, 0, -0.5, 0, 0, 0, 0, 0]
 
 
+def test_the_distance_is_charged_once_for_where_a_joined_step_ends():
+    steps = relabelled(stored((EFFECTOR, PUCK)))
+    steps.bonus = 1.0  # from another aid
+    settings = DistanceCost.Settings(distance_cost=3, near_distance=2)
+    DistanceCost(Setup(settings, None, None, COLUMNS, Point(1), None, ())).edit(steps, None, None)
+    # The steps end 8, 7 and then 0 from the goal: 1 - 3 ln 5, 1 - 3 ln 4.5, and 1.
+    assert steps.bonus.tolist() == pytest.approx([-3.82831, -3.51223] + [1] * 6, abs=1e-5)
+
+
 def test_an_unchanged_goal_keeps_its_stored_rewards():
     steps = relabelled(stored((EFFECTOR, PUCK)), strategy=None)
     assert steps.later_reward.tolist() == [0, 0, -3 * 0.875, -3 * 0.75, -3 * 0.5, 0, 0, 0]
@@ -96,7 +106,7 @@ def test_a_joined_step_is_worth_what_its_single_steps_are(paths, ends):
 @pytest.fixture
 def struck():
     """A Slide agent that holds one episode: three steps of stroke, ten of coasting, and rest."""
-    agent = agent_for("FetchSlide-v4", coast_distance=0.1, gamma=0.9, relabel="none", mirror=False, reach_share=0.001)
+    agent = agent_for("FetchSlide-v4", gamma=0.9, relabel="none", distance_cost=0, reach_share=0.001)
     columns = agent.columns
     rows = np.zeros((51, columns.width), np.float32)
     rows[:, 0] = np.minimum(np.arange(51), 2) * 0.06
@@ -118,6 +128,15 @@ def test_batches_favour_the_stroke_and_discount_by_the_steps_joined(struck):
 def test_joined_rewards_do_not_widen_the_clip_of_targets(struck):
     struck.learn(4, np.random.default_rng(0))
     assert struck.learner.bounds.tolist() == pytest.approx((-10, 0))
+
+
+def test_with_the_distance_cost_no_target_is_above_0():
+    agent = agent_for("FetchSlide-v4", near_distance=0.05)
+    agent.store(agent.pack(explored(agent)))
+    agent.learn(4, np.random.default_rng(0))
+    low, high = agent.learner.bounds.tolist()
+    assert low < -2 / (1 - agent.settings.gamma)
+    assert high == 0
 
 
 def test_the_normaliser_sees_the_stroke_alone(struck):

@@ -28,7 +28,7 @@ _ADDED_IN_3 = (
 )
 _ADDED_IN_4: Table = (
     dict.fromkeys(("goal_angle", "frame_actions", "frame_hidden", "lowest_reward"), "off")
-    | dict.fromkeys(("facing_actions", "facing_places", "facing_vectors"), "off")
+    | dict.fromkeys(("facing_actions", "facing_places", "facing_vectors", "noise_half_life"), "off")
     | {"rival": {}, "grasp_trials": False, "distance_cost": 0}
 )
 _AGENT_KEYS = {

@@ -54,7 +54,8 @@ def collect(
         actions = np.tanh(rng.normal(raw, np.exp(log_std)) if log_std.size else raw)
         actions = policy.out_of_frame(moment.observations, actions)
         # A stochastic actor explores by its own spread.
-        explorer = parts.explorer or GaussianNoise(0 if log_std.size else settings.noise, settings.random_actions)
+        noise = 0 if log_std.size else settings.noise_after(steps)
+        explorer = parts.explorer or GaussianNoise(noise, settings.random_actions)
         actions = explorer(actions, moment, rng)
         for aid in parts.aids:
             aid.steer(actions, moment, rng)

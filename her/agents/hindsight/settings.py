@@ -141,6 +141,9 @@ class HindsightSettings:
         needs=(NO_IMAGES, _OWN_ACTIONS),
     )
     noise: float = setting(0.2, "Gaussian exploration noise, in half action ranges", low=0, needs=_NO_EXPLORER)
+    noise_half_life: int | None = setting(
+        None, "steps in which that noise halves", low=1, unset="off", needs=_NO_EXPLORER
+    )
     random_actions: float = setting(
         0.2, "share of uniformly random actions in training", low=0, high=1, needs=_NO_EXPLORER
     )
@@ -163,6 +166,9 @@ class HindsightSettings:
     @property
     def is_gentle(self) -> bool:
         return self.action_range < 1
+
+    def noise_after(self, steps: int) -> float:
+        return self.noise * 0.5 ** (steps / (self.noise_half_life or math.inf))
 
     def look_ahead(self, horizon: int) -> float:
         """The steps that the discount sees."""

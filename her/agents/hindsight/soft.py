@@ -18,7 +18,7 @@ class SoftSettings(HindsightSettings):
     target_entropy: float = setting(-1.0, "entropy to aim for, for each action dimension", high=0.69)
 
     def idle(self) -> dict[str, str]:
-        return super().idle() | {"noise": "this actor explores by its own spread"}
+        return super().idle() | dict.fromkeys(("noise", "noise_half_life"), "this actor explores by its own spread")
 
 
 class SoftLearner(Learner):
