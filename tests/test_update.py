@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import agent_for
+from helpers import agent_for, explored
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -294,6 +294,17 @@ def test_bfloat16_is_not_emulated(monkeypatch):
     for updates in both:
         updates.update(torch.ones(8, layout.width), with_actor=True)
     assert torch.equal(both[0].optimiser.online.values, both[1].optimiser.online.values)
+
+
+@pytest.mark.parametrize(("half_life", "share"), [("off", 1), (500, 0.25)])
+def test_the_noise_halves_in_its_half_life(half_life, share):
+    agent = agent_for("FetchReach-v4", noise=0.1, random_actions=0, noise_half_life=half_life)
+    agent.steps = 1000
+    noise = [
+        one.actions - agent.exploring_policy.act({key: rows[:-1] for key, rows in one.observations.items()})
+        for one in explored(agent)
+    ]
+    assert np.std(noise) == pytest.approx(0.1 * share, rel=0.1)
 
 
 def test_exploration_mixes_noise_and_whole_random_actions():
