@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from her.engine.device import processor_name
 from her.networks.mlp import Mlp
 
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
-# torch's MKL uses AVX-512 on Intel's processors alone. With no more than AVX2, NumPy's OpenBLAS can be far slower.
-_PREFER_NUMPY = torch.backends.cpu.get_cpu_capability() != "AVX2"
+# torch's MKL is the faster BLAS, except that it uses AVX-512 on Intel's processors alone.
+_PREFER_NUMPY = torch.backends.cpu.get_cpu_capability() != "AVX2" and "Intel" not in processor_name()
 _FEW_COLUMNS = 12  # MKL makes such a product, as for an actor's last layer, several times faster as its transpose
 
 
