@@ -15,6 +15,7 @@ A part lies between `<!-- WORDS -->` and `<!-- end -->`. Its words are one of:
 """
 
 import argparse
+import json
 import re
 import shlex
 import sys
@@ -69,15 +70,25 @@ def table(*words):
     parser.add_argument("--medians", action="store_true", help="without each seed's figures")
     parser.add_argument("--timed", action="store_true", help="the runs had a quiet machine, so keep their times")
     parser.add_argument("--no-final", action="store_true", help="the runs stopped at success, so none is final")
+    parser.add_argument("--commits", action="store_true", help="add the commit that made each row")
     options = parser.parse_args(words)
     if not folders(options.patterns):
         return "Not run.\n"
-    rows = cells(find_runs(folders(options.patterns)), options.threshold, not options.medians)
+    runs = find_runs(folders(options.patterns))
+    rows = cells(runs, options.threshold, not options.medians)
     # These tasks have different budgets, so a mean over them would say nothing.
     rows = [row for row in rows if not row[0].startswith("Interquartile")]
     wanted = [0, 1, 2, 3, *[4] * options.timed, *[5] * (not options.no_final)]
     kept = [column for column in wanted if any(row[column] for row in rows[1:])]
-    return markdown([[row[column] for column in kept] for row in rows])
+    rows = [[row[column] for column in kept] for row in rows]
+    if options.commits:
+        made_by = [commits(group) for groups in group_seeds(runs).values() for group in groups.values()]
+        rows = [[*row, cell] for row, cell in zip(rows, ["Commit", *made_by], strict=True)]
+    return markdown(rows)
+
+
+def commits(runs):
+    return ", ".join(sorted({json.loads((run.folder / "about.json").read_text())["commit"][:7] for run in runs}))
 
 
 def references(*patterns):
