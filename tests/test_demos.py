@@ -1,5 +1,6 @@
 """Recording, learning from demonstrations, and warm starts."""
 
+import gc
 import os
 import shutil
 import warnings
@@ -126,6 +127,8 @@ def test_a_dataset_from_minaris_own_collector_trains(tmp_path):
             observation, *_ = env.step(np.float32([*move.clip(-1, 1), 0]))
     with warnings.catch_warnings(action="ignore"):
         env.create_dataset("scripted-v0")
+        del env
+        gc.collect()  # Minari leaves its temporary folder to a finaliser, which warns.
     assert train("FetchReach-v4", tmp_path / "run", LEARNS, demos="scripted-v0").success_rate >= 0.9
 
 
