@@ -15,7 +15,6 @@ A part lies between `<!-- WORDS -->` and `<!-- end -->`. Its words are one of:
 """
 
 import argparse
-import json
 import re
 import shlex
 import sys
@@ -88,7 +87,7 @@ def table(*words):
 
 
 def commits(runs):
-    return ", ".join(sorted({json.loads((run.folder / "about.json").read_text())["commit"][:7] for run in runs}))
+    return ", ".join(sorted({run.about["commit"][:7] for run in runs}))
 
 
 def references(*patterns):
