@@ -26,10 +26,10 @@ def her_command(*arguments):
 
 
 def test_train_reads_every_spelling_of_its_flags(tmp_path, capsys):
-    extra = ["--steps", "1e2", "--replay_size", "1_000", "--return-min", "-1e3", "--cuda-graphs"]
+    extra = ["--steps", "1e2", "--replay_size", "1_000", "--return-min", "-1e3", "--cuda-aware-mpi"]
     task = ["--env", "toys:Point-v0", "--env-kwargs", "size=3", "threshold=0.5"]
     assert her_command("train", *task, "--out", tmp_path, *flags(device="auto"), *extra) == 0
-    expected = {"steps": 100, "replay_size": 1000, "return_min": -1000, "cuda_graphs": True}
+    expected = {"steps": 100, "replay_size": 1000, "return_min": -1000, "cuda_aware_mpi": True}
     expected["env_kwargs"] = {"size": 3, "threshold": 0.5}
     assert expected.items() <= read_config(tmp_path / "config.toml").items()
     out, err = capsys.readouterr()

@@ -32,6 +32,19 @@ class MakesATensor(PlainCritic):
         return super().forward(inputs * torch.ones(inputs.shape[1]), actions)
 
 
+HINDSIGHT = [
+    *[("FetchPush-v4", {"algo": algo}) for algo in ("ddpg-her", "td3", "sac", "tqc")],
+    ("FetchPickAndPlace-v4", {"mirror": True, "moved_redraws": 1, "past_actions": 2, "past_readings": 1}),
+    ("FetchPushDense-v4", {"bonus_share": 0.5, "effector": "learnt", "whiten": True}),
+    ("FetchSlide-v4", {"coast_distance": 0.1, "goal_noise": 0.05, "moved_redraws": 2}),
+    ("FetchReach-v4", {"frontier": True, "waypoints": True}),
+    ("HandManipulatePenRotate-v1", {"goal_input": "rotation", "symmetry": "rod", "max_turn": 1}),
+    ("HandManipulateBlockFull-v1", {"goal_input": "relative-pose", "symmetry": "cube", "near_turn": 0.2}),
+    ("HandReach-v3", {"goal_parts": 5, "effector": [0, 1, 2]}),
+    ("toys:Point-v0", {"critic": name_of(Masked)}),
+]
+
+
 def trains_on_the_gpu(make):
     with pretend_gpu() as gpu:
         agent = make()
@@ -42,20 +55,7 @@ def trains_on_the_gpu(make):
         return all(gpu.holds(tensor) for name, tensor in agent.tensors.items() if "weights" in name)
 
 
-@pytest.mark.parametrize(
-    ("env", "settings"),
-    [
-        *[("FetchPush-v4", {"algo": algo}) for algo in ("ddpg-her", "td3", "sac", "tqc")],
-        ("FetchPickAndPlace-v4", {"mirror": True, "moved_redraws": 1, "past_actions": 2, "past_readings": 1}),
-        ("FetchPushDense-v4", {"bonus_share": 0.5, "effector": "learnt", "whiten": True}),
-        ("FetchSlide-v4", {"coast_distance": 0.1, "goal_noise": 0.05, "moved_redraws": 2}),
-        ("FetchReach-v4", {"frontier": True, "waypoints": True}),
-        ("HandManipulatePenRotate-v1", {"goal_input": "rotation", "symmetry": "rod", "max_turn": 1}),
-        ("HandManipulateBlockFull-v1", {"goal_input": "relative-pose", "symmetry": "cube", "near_turn": 0.2}),
-        ("HandReach-v3", {"goal_parts": 5, "effector": [0, 1, 2]}),
-        ("toys:Point-v0", {"critic": name_of(Masked)}),
-    ],
-)
+@pytest.mark.parametrize(("env", "settings"), HINDSIGHT)
 def test_a_hindsight_learner(env, settings):
     assert trains_on_the_gpu(lambda: agent_for(env, GPU, **ONE | settings))
 
@@ -65,7 +65,7 @@ def test_a_whole_run_and_its_resume(case, point_run, tmp_path, capsys):
     env, settings = WHOLE_RUNS[case]
     settings = settings | ({"teachers": [str(point_run.out)] * 2} if case == "distil" else {})
     with pretend_gpu():
-        first = train(env, tmp_path, settings, steps=200, device="cuda")
+        first = train(env, tmp_path, settings, steps=200, device="cuda", cuda_graphs=False)
         second = her.train(her.Config(resume=tmp_path, steps=first.steps + 200))
     assert second.metrics[-1]["updates"] > first.metrics[-1]["updates"] > 0
     assert capsys.readouterr().err.count("device cuda:0") == 2

@@ -35,7 +35,21 @@ def test_more_ranks_make_more_updates_on_smaller_batches(ranks, values):
 
 def test_what_was_chosen_stays():
     assert fitted(4, given={"batch_size"}).keys() == {"updates_per_step", "episodes_per_cycle"}
-    assert fitted(4, updates_per_cycle=40) == fitted(16, learners=4) == {}
+    assert fitted(4, updates_per_cycle=40) == {}
+
+
+@pytest.mark.parametrize(
+    ("ranks", "learners", "values"),
+    [
+        (2, 1, {}),
+        (3, 1, {"batch_size": 256}),
+        (17, 1, {"batch_size": 512, "updates_per_step": 2.8, "episodes_per_cycle": 1}),
+        (18, 2, {"batch_size": 256, "updates_per_step": 2.8, "episodes_per_cycle": 1}),
+        (9, 8, {"batch_size": 16, "episodes_per_cycle": 8}),
+    ],
+)
+def test_separate_learners_replay_a_step_as_often_as_one_rank_does(ranks, learners, values):
+    assert fitted(ranks, learners) == values
 
 
 def test_a_rival_keeps_its_share_of_the_updates():

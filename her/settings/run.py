@@ -40,7 +40,7 @@ class RunSettings:
     checkpoint_every: int | None = setting(None, "steps between checkpoints; auto is every three minutes", low=1)
     track: Literal["wandb", "mlflow"] | None = setting(None, "an experiment tracker to log to", unset="off")
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "where the learner runs")
-    cuda_graphs: bool = setting(False, "capture the update as CUDA graphs")
+    cuda_graphs: bool = setting(True, "on a GPU, capture the update as CUDA graphs")
     cuda_aware_mpi: bool | None = setting(None, "hand GPU memory to MPI; auto only if the library vouches for it")
     learners: int | None = setting(None, "ranks that learn, while the others roll out", low=1, unset="all")
     threads: int = setting(1, "torch threads on each rank", low=1, high=1024)
