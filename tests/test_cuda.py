@@ -9,7 +9,8 @@ import sys
 
 import pytest
 import torch
-from helpers import CASES, LEARNS, ROOT, flags, run, train
+from helpers import LEARNS, ROOT, flags, run, train
+from test_placement import HINDSIGHT, WHOLE_RUNS
 
 import her
 from her.bench import cuda, gpu_check
@@ -29,6 +30,7 @@ def test_cuda_agrees_with_the_cpu_eagerly_and_as_graphs():
 
 
 @gpu
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode is a prototype")
 def test_an_update_never_waits_for_the_gpu():
     learner, batch = updates_for(torch.device("cuda")), random_batches(1)[0].cuda()
     torch.cuda.set_sync_debug_mode("error")
@@ -37,6 +39,14 @@ def test_an_update_never_waits_for_the_gpu():
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert learner.optimiser.adam.counts.tolist() == [1, 1]
+
+
+@gpu
+@pytest.mark.parametrize(("learners", "warned"), [("all", True), (1, False)])
+def test_many_learners_are_told_that_they_take_turns_on_a_gpu(learners, warned, tmp_path):
+    arguments = flags(env="toys:Point-v0", out=tmp_path, steps=200, device="cuda", learners=learners)
+    done = run("train", *arguments, ranks=5, env={"CUDA_VISIBLE_DEVICES": "0"})
+    assert ("5 learners take turns on one GPU" in done.stderr) == warned
 
 
 @pytest.mark.learns
@@ -49,9 +59,23 @@ def test_cuda_learns_and_its_run_resumes_on_the_cpu(graphs, tmp_path):
 
 
 @gpu
-@pytest.mark.parametrize("case", CASES)
-def test_every_algorithm_updates_on_cuda_and_resumes_on_the_cpu(case, tmp_path):
-    first = train(CASES[case][0], tmp_path, CASES[case][1], steps=200, device="cuda")
+@pytest.mark.parametrize(("env", "settings"), [*HINDSIGHT, ("her/Spotlight-v0", {})])
+def test_graphs_make_the_same_updates_as_eager_calls(env, settings, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    brief = {"steps": 400, "episodes_per_cycle": 1, "eval_episodes": 1, "probe": False, "device": "cuda"} | settings
+    eager, graphs = (train(env, tmp_path / str(on), cuda_graphs=on, **brief).metrics[-1] for on in (False, True))
+    assert gpu_check.CAPTURE_FAILED not in capsys.readouterr().err
+    assert graphs["updates"] >= 40
+    for name in ("critic_loss", "actor_loss", "mean_q"):
+        assert graphs[name] == pytest.approx(eager[name], rel=1e-4)
+
+
+@gpu
+@pytest.mark.parametrize("case", WHOLE_RUNS)
+def test_every_algorithm_updates_on_cuda_and_resumes_on_the_cpu(case, point_run, tmp_path):
+    env, settings = WHOLE_RUNS[case]
+    settings = settings | ({"teachers": [str(point_run.out)] * 2} if case == "distil" else {})
+    first = train(env, tmp_path, settings, steps=200, device="cuda")
     second = her.train(her.Config(resume=tmp_path, device="cpu", steps=400))
     assert second.metrics[-1]["updates"] > first.metrics[-1]["updates"] > 0
 

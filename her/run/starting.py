@@ -31,6 +31,8 @@ from her.settings.run import RunSettings
 from her.tracking import trackers
 from her.user_code import plugins, trust
 
+_MOST_GPU_SHARERS = 3  # a GPU serves one process at a time, and every update waits for all of them
+
 
 class Started(NamedTuple):
     settings: RunSettings
@@ -175,6 +177,11 @@ def _context(settings: RunSettings, world: Communicator) -> tuple[Context, str]:
     gpu = gpu_identity(device)
     world.first(learners).use_device_memory(settings.cuda_aware_mpi, on_gpu)
     sharers = world.allgather(gpu).count(gpu)
+    if on_gpu and sharers > _MOST_GPU_SHARERS:
+        world.note(
+            f"warning: {sharers} learners take turns on one GPU, which can be slower than the CPU. "
+            "Add --learners 1, so that the other ranks only roll out, or --device cpu."
+        )
     context = Context(world, learners, device, settings.seed, settings.cuda_graphs and on_gpu, settings.steps, sharers)
     return context, description
 
