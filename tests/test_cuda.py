@@ -10,7 +10,7 @@ import sys
 import pytest
 import torch
 from helpers import LEARNS, ROOT, flags, run, train
-from test_placement import HINDSIGHT, WHOLE_RUNS
+from test_placement import HINDSIGHT, WHOLE_RUNS, whole_run
 
 import her
 from her.bench import cuda, gpu_check
@@ -73,8 +73,7 @@ def test_graphs_make_the_same_updates_as_eager_calls(env, settings, tmp_path, ca
 @gpu
 @pytest.mark.parametrize("case", WHOLE_RUNS)
 def test_every_algorithm_updates_on_cuda_and_resumes_on_the_cpu(case, point_run, tmp_path):
-    env, settings = WHOLE_RUNS[case]
-    settings = settings | ({"teachers": [str(point_run.out)] * 2} if case == "distil" else {})
+    env, settings = whole_run(case, point_run)
     first = train(env, tmp_path, settings, steps=200, device="cuda")
     second = her.train(her.Config(resume=tmp_path, device="cpu", steps=400))
     assert second.metrics[-1]["updates"] > first.metrics[-1]["updates"] > 0

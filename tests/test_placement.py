@@ -45,6 +45,11 @@ HINDSIGHT = [
 ]
 
 
+def whole_run(case, teacher):
+    env, settings = WHOLE_RUNS[case]
+    return env, settings | ({"teachers": [str(teacher.out)] * 2} if case == "distil" else {})
+
+
 def trains_on_the_gpu(make):
     with pretend_gpu() as gpu:
         agent = make()
@@ -62,8 +67,7 @@ def test_a_hindsight_learner(env, settings):
 
 @pytest.mark.parametrize("case", WHOLE_RUNS)
 def test_a_whole_run_and_its_resume(case, point_run, tmp_path, capsys):
-    env, settings = WHOLE_RUNS[case]
-    settings = settings | ({"teachers": [str(point_run.out)] * 2} if case == "distil" else {})
+    env, settings = whole_run(case, point_run)
     with pretend_gpu():
         first = train(env, tmp_path, settings, steps=200, device="cuda", cuda_graphs=False)
         second = her.train(her.Config(resume=tmp_path, steps=first.steps + 200))
