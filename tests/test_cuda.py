@@ -42,11 +42,14 @@ def test_an_update_never_waits_for_the_gpu():
 
 
 @gpu
-@pytest.mark.parametrize(("learners", "warned"), [("all", True), (1, False)])
-def test_many_learners_are_told_that_they_take_turns_on_a_gpu(learners, warned, tmp_path):
-    arguments = flags(env="toys:Point-v0", out=tmp_path, steps=200, device="cuda", learners=learners)
+@pytest.mark.parametrize(
+    ("wanted", "learners", "taken"), [("cuda", "all", "cuda:0"), ("auto", 1, "cuda:0"), ("auto", "all", "cpu")]
+)
+def test_many_learners_take_turns_on_a_gpu_only_if_told_to(wanted, learners, taken, tmp_path):
+    arguments = flags(env="toys:Point-v0", out=tmp_path, steps=200, device=wanted, learners=learners)
     done = run("train", *arguments, ranks=5, env={"CUDA_VISIBLE_DEVICES": "0"})
-    assert ("5 learners take turns on one GPU" in done.stderr) == warned
+    assert f"device {taken} (" in done.stderr
+    assert ("warning: 5 learners take turns on one GPU" in done.stderr) == (wanted == "cuda")
 
 
 @pytest.mark.learns

@@ -64,17 +64,8 @@ class Check:
         return {"same_metrics": same, "passed": was_running and ends[0]["steps"] == ends[1]["steps"]}
 
     def _start(self, out: Path, graphs: bool) -> subprocess.Popen[bytes]:
-        # As many samples for each step as the default has, in larger batches.
-        players = self._ranks - 1
-        episodes = max(8 // players, 1)
         flags = {"env": "FetchPush-v4", "out": out, "device": self._device, "cuda_graphs": graphs, "learners": 1}
-        flags |= {
-            "steps": self._steps,
-            "eval_every": max(self._steps // 6, 1),
-            "seed": 1,
-            "episodes_per_cycle": episodes,
-        }
-        flags |= {"batch_size": 256, "updates_per_cycle": 25 * players * episodes}
+        flags |= {"steps": self._steps, "eval_every": max(self._steps // 6, 1), "seed": 1}
         return self._launch(*(f"--{name}={value}" for name, value in flags.items()))
 
     def _launch(self, *flags: str) -> subprocess.Popen[bytes]:

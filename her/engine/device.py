@@ -22,7 +22,7 @@ def choose_device(wanted: str, local_rank: int) -> tuple[torch.device, str]:
     if wanted == "cpu":
         return torch.device("cpu"), "cpu"
     if torch.cuda.is_available():
-        device = torch.device("cuda", local_rank % torch.cuda.device_count())
+        device = _own_gpu(local_rank)
         try:
             torch.cuda.set_device(device)
             # torch lists a GPU even if this build has no kernels for it, so one is tried.
@@ -42,9 +42,16 @@ def choose_device(wanted: str, local_rank: int) -> tuple[torch.device, str]:
     return torch.device("cpu"), f"cpu (auto: {reason})"
 
 
-def gpu_identity(device: torch.device) -> str | None:
-    """An id that is equal for ranks that share a GPU, even if each calls its GPU number 0."""
-    return str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
+def gpu_identity(local_rank: int) -> str | None:
+    """An id that is equal for ranks that would share a GPU, even if each calls its GPU number 0."""
+    if torch.cuda.is_available():
+        with contextlib.suppress(RuntimeError):  # choose_device reports a GPU that does not work
+            return str(torch.cuda.get_device_properties(_own_gpu(local_rank)).uuid)
+    return None
+
+
+def _own_gpu(local_rank: int) -> torch.device:
+    return torch.device("cuda", local_rank % torch.cuda.device_count())
 
 
 @contextlib.contextmanager

@@ -2,15 +2,13 @@
 
 import contextlib
 import dataclasses
-import socket
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from her import algos
 from her.agents.cycle import Agent
 from her.engine.comm import Communicator
-from her.engine.context import Context
-from her.engine.device import choose_device, gpu_identity, thread_limit, usable_cores
+from her.engine.device import thread_limit
 from her.engine.signals import StopSignals
 from her.errors import InputError
 from her.evaluation.trained import warn_of_other_versions
@@ -23,6 +21,7 @@ from her.run import checkpoint, fingerprints, resuming
 from her.run.about import read_about, write_about
 from her.run.config import Config, is_from_run, known_settings, run_settings_in
 from her.run.folder import CONFIG, RunFolder
+from her.run.placing import place_ranks
 from her.run.resolution import idle_warnings, implied_values, resolve
 from her.run.tasks import recorded_period, run_task, with_task_period
 from her.run.teachers import open_teachers
@@ -30,8 +29,6 @@ from her.settings.fields import as_table
 from her.settings.run import RunSettings
 from her.tracking import trackers
 from her.user_code import plugins, trust
-
-_MOST_GPU_SHARERS = 3  # a GPU serves one process at a time, and every update waits for all of them
 
 
 class Started(NamedTuple):
@@ -69,8 +66,7 @@ def start(config: Config, world: Communicator, signals: StopSignals, stack: cont
                 f"period = {settings.period} cannot hold, since this run steps {task.name} every {period} s. "
                 "Leave it out, or start a new run that gives the period only once."
             )
-    context, device = _context(settings, world)
-    _warn_if_crowded(world, settings.threads)
+    context, device = place_ranks(settings, world, images=bool(task.observation_spec.images))
     with world.together():
         # A run that ended before its first checkpoint starts again, with the probe's episodes.
         resolved = resolve(given, task, context, resumed=saved is not None)
@@ -167,39 +163,6 @@ def _record_trust(folder: Path, settings: dict[str, Any], world: Communicator) -
         )
 
 
-def _context(settings: RunSettings, world: Communicator) -> tuple[Context, str]:
-    learners = settings.learners or world.size
-    with world.together():
-        if learners > world.size:
-            raise InputError(f"learners must be at most the number of ranks, {world.size}, not {learners}.")
-        device, description = choose_device(settings.device if world.rank < learners else "cpu", world.local_rank)
-    on_gpu = device.type == "cuda"
-    gpu = gpu_identity(device)
-    world.first(learners).use_device_memory(settings.cuda_aware_mpi, on_gpu)
-    sharers = world.allgather(gpu).count(gpu)
-    if on_gpu and sharers > _MOST_GPU_SHARERS:
-        world.note(
-            f"warning: {sharers} learners take turns on one GPU, which can be slower than the CPU. "
-            "Add --learners 1, so that the other ranks only roll out, or --device cpu."
-        )
-    context = Context(world, learners, device, settings.seed, settings.cuda_graphs and on_gpu, settings.steps, sharers)
-    return context, description
-
-
 def _chosen(config: Config) -> set[str]:
     """The settings that the user chose. A run's own file lists all, whether they act or not."""
     return config.typed if is_from_run(config.given) else set(config.given)
-
-
-def _warn_if_crowded(world: Communicator, threads: int) -> None:
-    places = world.allgather((socket.gethostname(), usable_cores()))
-    for host in dict.fromkeys(name for name, _ in places):
-        allowed = [cores for name, cores in places if name == host]
-        cores = len(set().union(*allowed))
-        if len(allowed) * threads > cores:
-            each = f" of {threads} threads" if threads > 1 else ""
-            world.note(
-                f"warning: {len(allowed)} ranks{each} share {cores} cores. The run will finish, "
-                "but more ranks than cores only slow it down."
-            )
-            return
