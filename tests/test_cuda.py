@@ -16,7 +16,10 @@ import her
 from her.bench import cuda, gpu_check
 from her.bench.update import ByAutograd, random_batches, updates_for
 from her.engine import device
+from her.engine.comm import Communicator
 from her.engine.graphs import Captured
+from her.run import placing
+from her.settings.run import RunSettings
 from her.tracking.metrics_reader import read_metrics
 
 gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -144,6 +147,28 @@ def test_the_gpu_check_fails_when_capture_did(failed, tmp_path, monkeypatch):
     monkeypatch.setattr(gpu_check, "read_metrics", lambda folder: [row])
     with pytest.raises(her.HerError, match="capture failed") if failed else contextlib.nullcontext():
         assert gpu_check.Check("cuda", 60_000, tmp_path).training(graphs=True)["passed"]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "images", "gpus", "taken", "warned"),
+    [
+        ("auto", False, "aaa", "cuda", False),
+        ("auto", False, "aaaa", "cpu", False),
+        ("auto", False, "abab", "cuda", False),
+        ("auto", False, "abbbb", "cpu", False),  # all wait for the crowded one
+        ("auto", True, "aaaa", "cuda", True),
+        ("cuda", False, "aaaa", "cuda", True),
+    ],
+)
+def test_a_crowded_gpu_is_avoided_or_warned_of(wanted, images, gpus, taken, warned, monkeypatch, capsys):
+    world = Communicator()
+    world.size = len(gpus)
+    world.allgather = lambda own: list(gpus) if own == gpus[0] else [own]
+    monkeypatch.setattr(placing, "gpu_identity", lambda place: gpus[0])
+    monkeypatch.setattr(placing, "choose_device", lambda name, place: (torch.device(name.replace("auto", "cuda")), ""))
+    context, _ = placing.place_ranks(RunSettings(device=wanted), world, images)
+    assert (context.device.type, "take turns" in capsys.readouterr().err) == (taken, warned)
+    assert context.gpu_sharers == (gpus.count("a") if taken == "cuda" else 1)
 
 
 def test_a_gpu_that_torch_cannot_use_is_named(tmp_path, monkeypatch):
