@@ -1,6 +1,7 @@
 """Goal-conditioned robot learning. The names in `__all__` are the whole Python interface."""
 
 import importlib
+import os
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -56,6 +57,8 @@ _HOMES = {
 
 if sys.modules.get("gymnasium"):  # then gymnasium.make may be asked for her's own tasks
     importlib.import_module("her.tasks")
+if os.environ.get("MUJOCO_GL", "").lower().strip() == "osmesa":  # then Mesa loads as soon as MuJoCo does
+    importlib.import_module("her.envs.rendering").load_triton_first()
 
 
 def __getattr__(name: str) -> Any:

@@ -3,6 +3,7 @@ import json
 import os
 import pty
 import shutil
+import subprocess
 import sys
 
 import imageio_ffmpeg
@@ -188,6 +189,25 @@ def test_a_rank_takes_the_gpu_for_its_place_on_the_host(monkeypatch):
     monkeypatch.setattr(torch, "ones", lambda *shape, device: torch.zeros(shape))
     assert [choose_device("auto", place)[1] for place in range(3)] == [f"cuda:{i} (auto: GPU)" for i in (0, 1, 0)]
     assert [device.index for device in chosen] == [0, 1, 0]
+
+
+DRAW = "import mujoco; context = mujoco.GLContext(16, 16); context.make_current(); context.free()"
+SELECT = "from her.envs.rendering import offscreen_backend; offscreen_backend()"
+HAS_LLVM = "import ctypes; print(hasattr(ctypes.CDLL(None), 'LLVMContextCreate'))"
+
+
+@pytest.mark.parametrize("backend", ["egl", "osmesa"])
+def test_triton_is_loaded_before_mesas_llvm_or_not_at_all(backend, tmp_path):
+    def printed(*lines):
+        environ = {"PATH": os.environ["PATH"], "MUJOCO_GL": backend, "PYTHONPATH": str(tmp_path)}
+        job = subprocess.run([sys.executable, "-c", "\n".join(lines)], env=environ, capture_output=True, check=False)
+        return job.stdout.decode().split()
+
+    (tmp_path / "triton.py").write_text(HAS_LLVM)  # the real one crashes where this prints True
+    if printed(DRAW, HAS_LLVM) != ["True"]:
+        pytest.skip(f"{backend} is missing, or shares no LLVM")
+    assert printed("import her, mujoco", SELECT, DRAW, "import triton") == ["False"]
+    assert printed(DRAW, SELECT, "print('done')") == ["done"]
 
 
 def test_a_gpu_that_torch_has_no_kernels_for_is_passed_over(monkeypatch):

@@ -1,6 +1,9 @@
 """Finds a way to draw without a display."""
 
+import contextlib
+import ctypes
 import functools
+import importlib
 import os
 import subprocess
 import sys
@@ -64,7 +67,15 @@ def select_backend(window: bool) -> InputError | None:
         return error
     finally:
         os.environ.pop("PYOPENGL_PLATFORM", None)
+    load_triton_first()
     return None
+
+
+def load_triton_first() -> None:
+    """Triton, which a CUDA build of torch imports late, crashes if it finds the LLVM that Mesa draws with."""
+    if not hasattr(ctypes.CDLL(None), "LLVMContextCreate"):  # else it is too late
+        with contextlib.suppress(ImportError):
+            importlib.import_module("triton")
 
 
 @functools.cache
