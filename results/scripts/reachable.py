@@ -1,18 +1,20 @@
-"""The share of the final evaluation's HandReach goals that some pose of the hand comes close enough to.
+"""Which of the final evaluation's HandReach goals that the shipped policy misses could be met at all.
 
 python results/scripts/reachable.py
 
 Poses keep to the joints' and tendons' ranges, and fingers may pass through each other. MuJoCo's limits give a little.
+From the best pose, a local search looks for a steady action that meets the goal in the simulator, where they collide.
 """
 
 import mujoco
 import numpy as np
-from scipy.optimize import LinearConstraint, minimize
+from scipy.optimize import LinearConstraint, least_squares, minimize
 
 import her
 from her.engine.seeding import Purpose, episode_seeds
 
 env = her.make_env("HandReach-v3")
+policy = her.load_policy("HandReach-v3")
 model = env.unwrapped.model
 data = mujoco.MjData(model)
 tips = [model.site(f"robot0:S_{finger}tip").id for finger in ("ff", "mf", "rf", "lf", "th")]
@@ -31,15 +33,41 @@ def squared_miss(pose: np.ndarray, goal: np.ndarray) -> float:
     return np.square((data.site_xpos[tips].ravel() - goal) / env.unwrapped.distance_threshold).sum()
 
 
+def miss_after(action: np.ndarray, seed: int) -> np.ndarray:
+    """In the same units, once the fingers have settled."""
+    env.reset(seed=seed)
+    for _ in range(20):
+        observation = env.step(action)[0]
+    return (observation["achieved_goal"] - observation["desired_goal"]) / env.unwrapped.distance_threshold
+
+
+def can_hold(pose: np.ndarray, seed: int) -> bool:
+    low, high = model.actuator_ctrlrange.T
+    action = (2 * (pose[model.actuator_trnid[:, 0]] - low) / (high - low) - 1).clip(-0.99, 0.99)
+    found = least_squares(miss_after, action, bounds=(-1, 1), diff_step=0.02, max_nfev=30, args=(seed,))
+    return np.linalg.norm(found.fun) < 1
+
+
+def succeeds(seed: int) -> bool:
+    observation = env.reset(seed=seed)[0]
+    for _ in range(env.spec.max_episode_steps):
+        observation, *_, info = env.step(policy.act(observation))
+    return info["is_success"]
+
+
 # The tendons are fixed ones, so their lengths are linear in the pose.
 tendons = LinearConstraint(
     1000 * np.array([tendon_lengths(unit) for unit in np.eye(model.nq)]).T, *1000 * model.tendon_range.T
 )
 rng = np.random.default_rng(0)
-reachable = []
-for seed in episode_seeds(200, 2026, Purpose.EVALUATION):
+misses = [seed for seed in episode_seeds(200, 2026, Purpose.EVALUATION) if not succeeds(seed)]
+posed = held = 0
+for seed in misses:
     goal = env.reset(seed=seed)[0]["desired_goal"]
     starts = [env.unwrapped.data.qpos.copy(), *rng.uniform(*model.jnt_range.T, (4, model.nq))]
     fits = (minimize(squared_miss, start, goal, bounds=model.jnt_range, constraints=tendons) for start in starts)
-    reachable.append(any(fit.fun < 1 for fit in fits))
-print(np.mean(reachable))
+    best = min(fits, key=lambda fit: fit.fun)
+    if best.fun < 1:
+        posed += 1
+        held += can_hold(best.x, seed)
+print(f"Of {len(misses)} misses in 200, a pose meets {posed}, and a steady action meets {held}.")
