@@ -21,6 +21,7 @@ from her.formats import limits
 _TRIAL_EPISODES, _TRIAL_STEPS = 2, 20
 _PLACINGS, _MOST_DRAWS = 20, 4000  # at this rate or above, a reset that gives up is rarer than one in a billion
 _FALLING_SECONDS = 0.6
+_OUT_OF_MEMORY = (mujoco.mjtWarning.mjWARN_CONTACTFULL, mujoco.mjtWarning.mjWARN_CNSTRFULL)
 
 
 def checked_scene(mjcf: Mjcf, task: TaskFile, new: frozenset[str]) -> Scene:
@@ -76,6 +77,8 @@ def _require_stable(simulator: ArmSimulator) -> None:
             )
         fallen = (first - simulator.poses(rows))[:, : len(task.object), 2].max(0) > 2 * scene.size + task.tolerance
         if task.object and number == _TRIAL_STEPS // 2 and fallen.any():
+            if any(one.data.warning[kind].number for one in simulator.copies for kind in _OUT_OF_MEMORY):
+                raise InputError(f"{task.model} has too little memory for its contacts. Remove its <size> element.")
             raise InputError(
                 f"{task.object[fallen.argmax()].name} falls from its start. Lower its region on to a surface, or add "
                 "a table with a line such as table = 0.0."
