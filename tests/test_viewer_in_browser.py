@@ -44,7 +44,7 @@ def page_at(browser, address):
         page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
         page.set_default_timeout(1000 * PATIENCE)
         errors = []
-        page.on("pageerror", errors.append)
+        page.on("pageerror", lambda error: errors.append(error))  # older Playwrights refuse a built-in
         page.goto(address)
         page.get_by_text(re.compile(r"Episode \d+, step")).wait_for()
         yield page
