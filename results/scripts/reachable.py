@@ -11,10 +11,8 @@ import numpy as np
 from scipy.optimize import LinearConstraint, least_squares, minimize
 
 import her
-from her.engine.seeding import Purpose, episode_seeds
 
 env = her.make_env("HandReach-v3")
-policy = her.load_policy("HandReach-v3")
 model = env.unwrapped.model
 data = mujoco.MjData(model)
 tips = [model.site(f"robot0:S_{finger}tip").id for finger in ("ff", "mf", "rf", "lf", "th")]
@@ -48,19 +46,13 @@ def can_hold(pose: np.ndarray, seed: int) -> bool:
     return np.linalg.norm(found.fun) < 1
 
 
-def succeeds(seed: int) -> bool:
-    observation = env.reset(seed=seed)[0]
-    for _ in range(env.spec.max_episode_steps):
-        observation, *_, info = env.step(policy.act(observation))
-    return info["is_success"]
-
-
 # The tendons are fixed ones, so their lengths are linear in the pose.
 tendons = LinearConstraint(
     1000 * np.array([tendon_lengths(unit) for unit in np.eye(model.nq)]).T, *1000 * model.tendon_range.T
 )
 rng = np.random.default_rng(0)
-misses = [seed for seed in episode_seeds(200, 2026, Purpose.EVALUATION) if not succeeds(seed)]
+episodes = her.evaluate("HandReach-v3", episodes=200, seed=2026)["per_episode"]
+misses = [episode["seed"] for episode in episodes if not episode["success"]]
 posed = held = 0
 for seed in misses:
     goal = env.reset(seed=seed)[0]["desired_goal"]
