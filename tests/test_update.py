@@ -3,6 +3,7 @@
 import inspect
 import runpy
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -73,12 +74,18 @@ def test_losses_match_values_worked_out_by_hand():
     assert reported == pytest.approx({"critic_loss": critic_loss, "actor_loss": actor_loss, "mean_q": -9 / 4})
 
 
+@pytest.mark.parametrize("numpy", [False, True])
 @given(
     sizes=st.tuples(st.integers(1, 9), st.integers(1, 5), st.integers(3, 20), st.integers(1, 3), st.integers(1, 17)),
     extra=st.sampled_from([{}, {"demos": "some-v0"}, {"critic": "her.bench.update:PlainCritic"}]),
     seed=st.integers(0, 1000),
 )
-def test_hand_written_gradients_match_autograd(sizes, extra, seed):
+def test_hand_written_gradients_match_autograd(numpy, sizes, extra, seed):
+    with mock.patch("her.networks.passes._PREFER_NUMPY", numpy), thread_limit(1):
+        compare_with_autograd(sizes, extra, seed)
+
+
+def compare_with_autograd(sizes, extra, seed):
     inputs, actions, hidden, layers, size = sizes
     layout, generator = BatchLayout(inputs, actions), torch.Generator().manual_seed(seed)
     learner = learner_for(
@@ -138,6 +145,8 @@ def test_products_of_strided_views_land_in_the_given_buffer(threads, numpy, monk
         out = torch.zeros(2, 2)
         multiply(*map(operand, (left, left, out, torch.tensor([0.5, 1]))))
         assert out.tolist() == [[7.5, 11], [15.5, 23]]
+        multiply(*map(operand, (left[:, :1], right.T, out)))
+        assert out.tolist() == [[1, 10], [3, 30]]
 
 
 def test_flat_adam_matches_torch_when_the_actor_skips_updates():

@@ -24,7 +24,8 @@ def operand(tensor: Tensor) -> Any:
 def multiply(left: Any, right: Any, out: Any, bias: Any = None) -> None:
     """out = left @ right + bias, on operands."""
     if isinstance(out, np.ndarray):
-        np.matmul(left, right, out=out)
+        # matmul does not give BLAS an outer product, as behind a critic's one output, and takes ten times as long.
+        (np.dot if len(right) == 1 else np.matmul)(left, right, out=out)
         if bias is not None:
             out += bias
     elif out.is_cpu and 1 < out.shape[1] < _FEW_COLUMNS:
@@ -47,9 +48,10 @@ class MlpPass:
         self._outputs = [new(batch_size, size) for size in mlp.sizes[1:]]
         self._slopes = [new(batch_size, size) for size in mlp.sizes[1:-1]]
         self._ones = new(batch_size).fill_(1)
+        self._biases = [bias.detach() for _, bias in layers]
         self._bias_grads = [bias.grad for _, bias in layers]
         self._weight_operands = list(map(operand, self.weights))
-        self._bias_operands = [operand(bias.detach()) for _, bias in layers]
+        self._last_bias = operand(self._biases[-1])
         self._grad_operands = [operand(weight.grad) for weight, _ in layers]
         self._slope_operands = list(map(operand, self._slopes))
         self._layer_operands = [None, *map(operand, self._outputs)]  # the latest input, then each layer's output
@@ -57,10 +59,15 @@ class MlpPass:
     def forward(self, x: Tensor) -> Tensor:
         values = self._layer_operands
         values[0] = operand(x)
-        for index, out in enumerate(self._outputs):
-            multiply(values[index], self._weight_operands[index], values[index + 1], self._bias_operands[index])
-            if index < len(self._slopes):
+        for index, out in enumerate(self._outputs[:-1]):
+            product = values[index], self._weight_operands[index], values[index + 1]
+            if isinstance(values[0], np.ndarray):  # NumPy's product takes no bias, so the ReLU's pass adds it
+                multiply(*product)
+                torch._add_relu_(out, self._biases[index])
+            else:
+                multiply(*product, self._biases[index])
                 out.relu_()
+        multiply(values[-2], self._weight_operands[-1], values[-1], self._last_bias)
         return self._outputs[-1]
 
     def backward(self, slope: Tensor, parameters: bool = True) -> Tensor:
